@@ -1,0 +1,66 @@
+"""Generalised Bayesian graphical models, joined by Bayes linear kinematics.
+
+Names are imported when first used, so that importing the package is instant.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from previse.errors import (
+    ConvergenceError,
+    DataError,
+    ImpossibleEvidenceError,
+    IncoherentError,
+    ModelError,
+    PreviseError,
+    TooLargeError,
+    UnidentifiedError,
+)
+
+if TYPE_CHECKING:
+    from previse.api.model import Model, load, parse
+    from previse.api.posterior import Posterior
+    from previse.api.quantity import Quantity
+    from previse.files.inputs import read_table
+    from previse.language.distributions import *
+    from previse.language.distributions.custom import LogDensity
+    from previse.language.evidence import Revision
+    from previse.language.expressions import col, rows
+
+__version__ = "0.1.0"
+
+_HOMES = {
+    "api.model": ("Model", "load", "parse"),
+    "api.posterior": ("Posterior",),
+    "api.quantity": ("Quantity",),
+    "files.inputs": ("read_table",),
+    "language.distributions.custom": ("LogDensity",),
+    "language.evidence": ("Revision",),
+    "language.expressions": ("col", "rows"),
+}
+_HOME_OF = {name: home for home, names in _HOMES.items() for name in names}
+
+
+def _vocabulary() -> tuple[Any, Any]:
+    return import_module("previse.language.distributions"), import_module("previse.language.functions")
+
+
+def __getattr__(name: str) -> Any:
+    if name in _HOME_OF:
+        found = getattr(import_module(f"previse.{_HOME_OF[name]}"), name)
+    elif name.startswith("_"):
+        raise AttributeError(f"module 'previse' has no attribute {name!r}")
+    elif name in (vocabulary := _vocabulary())[0].__all__:
+        found = getattr(vocabulary[0], name)
+    elif name in vocabulary[1].FUNCTION_NAMES:
+        found = vocabulary[1].function(name)
+    else:
+        raise AttributeError(f"module 'previse' has no attribute {name!r}")
+    globals()[name] = found
+    return found
+
+
+def __dir__() -> list[str]:
+    distributions, functions = _vocabulary()
+    errors = [name for name in globals() if name.endswith("Error")]
+    return sorted([*_HOME_OF, *distributions.__all__, *functions.FUNCTION_NAMES, *errors])

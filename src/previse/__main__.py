@@ -1,0 +1,3 @@
+from previse.cli.app import main
+
+main()

@@ -1,0 +1,29 @@
+"""Checks on the options that several verbs share."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from previse.errors import ModelError
+
+
+def generator(rng: Any, default: int | None = None) -> np.random.Generator:
+    try:
+        return np.random.default_rng(default if rng is None else rng)
+    except (TypeError, ValueError):
+        raise ModelError(f"rng is a whole number, 0 or more, or a NumPy generator, not {rng!r}.") from None
+
+
+def whole_number(value: Any, name: str) -> int:
+    if not isinstance(value, int | float | np.number) or not (1 <= value < np.inf and value == int(value)):
+        raise ModelError(f"{name} is a whole number, 1 or more, not {value!r}.")
+    return int(value)
+
+
+def tail_chances(level: Any) -> np.ndarray:
+    """The chances below each end of a central interval."""
+    if not isinstance(level, float | np.floating) or not 0 < level < 1:
+        raise ModelError(f"level lies between 0 and 1, as in 0.9 for 90%, not {level!r}.")
+    return np.array([1 - level, 1 + level]) / 2

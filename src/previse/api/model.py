@@ -1,0 +1,162 @@
+"""A model, and the ways to make one."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from previse.api.arguments import generator, whole_number
+from previse.api.posterior import Posterior
+from previse.errors import ModelError, PreviseError, collecting, located, suggestion
+from previse.files.inputs import load_data
+from previse.files.text import read_text
+from previse.inference.building.build import build
+from previse.inference.methods.update import require_method, update
+from previse.language.distributions.base import Distribution
+from previse.language.distributions.custom import LogDensity, SciPy, argument_names, is_scipy, unfreeze
+from previse.language.expressions import Expression, col, freeze, normalise
+from previse.language.graph import Graph, Node, require_new, require_parents
+from previse.language.reader import read_graph, read_nodes
+from previse.language.writer import write_nodes
+
+
+class Model:
+    """A graph of beliefs and of the ways in which data arise. `str(model)` is its model file."""
+
+    def __init__(self) -> None:
+        self._nodes: dict[str, Node] = {}
+        self._graph: Graph | None = None
+
+    def data(self, name: str, table: str | None = None) -> Expression:
+        """A column or constant that `update` will be given."""
+        return col(name, table)
+
+    def add(self, name: str, definition: Any, *, over: Any = None, observed: Any = None) -> Expression:
+        """Add a node or a derived quantity, and return it for use in later definitions.
+
+        The definition may also be a frozen SciPy distribution, or a function `log_density(value, ...)` whose
+        other parameters are named after nodes and columns. `over` and `observed` are for those.
+        """
+        if not isinstance(name, str):
+            raise ModelError(f"a node's name comes first, as text, but here it is {type(name).__name__}.")
+        with located(name):
+            node = Node(normalise(name), self._as_definition(definition, over, observed))
+        require_new(node, self._nodes)
+        require_parents(node, self._nodes)
+        self._nodes[node.name], self._graph = node, None
+        return self[node.name]
+
+    def _as_definition(self, definition: Any, over: Any, observed: Any) -> Any:
+        options = {name: each for name, each in (("over", over), ("observed", observed)) if each is not None}
+        if is_scipy(definition):
+            return SciPy(*unfreeze(definition), **options)
+        if isinstance(definition, type):
+            raise ModelError(f"{definition.__name__} needs its parameters, as in {definition.__name__}(...).")
+        if callable(definition):
+            names = argument_names(definition)
+            return LogDensity(
+                definition, [self[each] if each in self._nodes else col(each) for each in names], **options
+            )
+        if isinstance(definition, Distribution):
+            # A node named as text in cov_with or corr_with is the node itself.
+            for keyword in ("cov_with", "corr_with"):
+                if links := getattr(definition, keyword, None):
+                    options[keyword] = {
+                        self[key] if isinstance(key, str) else key: each for key, each in links.items()
+                    }
+            return replace(definition, **options) if options else definition
+        if options:
+            raise ModelError(
+                "a derived quantity takes its shape from its parts, so it has no over= or observed=."
+            )
+        return freeze(definition)
+
+    def __getitem__(self, name: str) -> Expression:
+        """A node, for use in further definitions."""
+        if normalise(name) not in self._nodes:
+            raise ModelError(f"there is no node {name!r}. {suggestion(name, self._nodes)}")
+        return Expression("node", normalise(name))
+
+    def __contains__(self, name: str) -> bool:
+        return normalise(name) in self._nodes
+
+    @property
+    def graph(self) -> Graph:
+        if self._graph is None:
+            self._graph = Graph(self._nodes.values())
+        return self._graph
+
+    def update(
+        self, data: Any = None, method: str = "auto", rng: Any = None, *, ess: int = 2000
+    ) -> Posterior:
+        """Revise every belief by the data. With no data, this is the prior.
+
+        `method` is "auto", "single-pass", "iterated" or "mcmc". Any sampling runs to `ess` effective draws,
+        from the seed or generator `rng`, or from a fixed seed.
+        """
+        dataset, wanted = load_data(data, self.graph), whole_number(ess, "ess")
+        return Posterior(
+            self.graph, dataset, method, update(self.graph, dataset, method, generator(rng, 0), wanted)
+        )
+
+    def check(self, data: Any = None, method: str = "auto") -> list[PreviseError]:
+        """Every fault in the model and the data that can be found without updating."""
+        return _faults(self.graph, data, method)
+
+    def simulate(self, data: Any = None, n: int | None = None, rng: Any = None) -> dict[str, Any]:
+        """Draws of every node from the model, with a leading axis of length `n` if that is given.
+
+        The data supply inputs and shapes. Observed values are not conditioned on.
+        """
+        return self._prior(data).draws(n, rng=rng)
+
+    def _prior(self, data: Any) -> Posterior:
+        dataset = load_data(data, self.graph)
+        return Posterior(
+            self.graph, dataset, "auto", update(self.graph, dataset, "auto", generator(0), 1, observing=False)
+        )
+
+    def __str__(self) -> str:
+        return write_nodes(self._nodes.values())
+
+    def __repr__(self) -> str:
+        lines = write_nodes(self._nodes.values(), brief=True).splitlines()
+        return (
+            "\n".join(lines[:40] + [f"# and {len(lines) - 40:,} more"] * (len(lines) > 40))
+            or "# An empty model"
+        )
+
+    def __eq__(self, other: object) -> bool:
+        return self is other or (isinstance(other, Model) and str(self) == str(other))
+
+    __hash__ = None  # type: ignore[assignment]
+
+
+def parse(text: str) -> Model:
+    """The model that some text defines. The text is read and never executed."""
+    model = Model()
+    model._graph = read_graph(text)
+    model._nodes = dict(model._graph.nodes)
+    return model
+
+
+def load(path: str | os.PathLike[str]) -> Model:
+    """The model in a file."""
+    return parse(read_text(Path(path), kind=ModelError))
+
+
+def check_file(path: Path, data: Any, method: str) -> list[PreviseError]:
+    """As `Model.check`, carrying on past lines of the file that cannot be read."""
+    errors: list[PreviseError] = []
+    with collecting(errors):
+        errors += _faults(Graph(read_nodes(read_text(path, kind=ModelError), errors)), data, method)
+    return errors
+
+
+def _faults(graph: Graph, data: Any, method: str) -> list[PreviseError]:
+    errors: list[PreviseError] = []
+    with collecting(errors):
+        build(graph, load_data(data, graph), require_method(method) == "single-pass")
+    return errors

@@ -1,0 +1,1 @@
+"""What is believed after an update, and the questions that it answers."""

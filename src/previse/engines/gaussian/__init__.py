@@ -1,0 +1,1 @@
+"""The second-order block: Gaussian algebra by local computation."""

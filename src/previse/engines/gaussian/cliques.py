@@ -1,0 +1,337 @@
+"""Passing messages between dense cliques.
+
+Collect is a multifrontal Cholesky factorisation, Q = LL′. Distribute is selected inversion: with 1 for
+a clique's own variables and 2 for its separator, Y = L₂₁L₁₁⁻¹, Σ₂₁ = −Σ₂₂Y and Σ₁₁ = (L₁₁L₁₁′)⁻¹ − Y′Σ₂₁.
+
+Matrices are stored by columns, and only their lower triangles count. An infinite pivot pins its variable
+at zero, which is the same as leaving that variable out.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from previse.engines.arrays import Array
+from previse.engines.gaussian.junction_tree import JunctionTree
+from previse.engines.native.compiler import helper, kernel
+from previse.engines.native.lapack import LEFT, LOWER, PLAIN, RIGHT, TRANSPOSED, gemm, symm, syrk, trsm
+
+#: Columns that plain loops take at a time, and the widest clique that they take whole.
+BLOCK, _SMALL = 24, 12
+
+# Unsigned indices spare every access a test for a negative index.
+_at = np.uint64
+
+
+class Messages(NamedTuple):
+    start: Array
+    values: Array
+
+
+class Potentials(NamedTuple):
+    """The precision Σ weight·row′row. Its diagonal comes ready summed, by position."""
+
+    starts: Array
+    values: Array
+    weights: Array
+    diagonal: Array
+    floor: Array  # a pivot that is not above this is pinned
+
+
+@helper
+def _sizes(tree: JunctionTree, clique: int) -> tuple[int, int]:
+    own = tree.own_start[clique + 1] - tree.own_start[clique]
+    return own, tree.separator_start[clique + 1] - tree.separator_start[clique]
+
+
+@helper
+def _copy(target: Array, to: int, source: Array, start: int, count: int) -> None:
+    for i in range(count):
+        target[_at(to + i)] = source[_at(start + i)]
+
+
+@helper
+def _absorb_rows(tree: JunctionTree, clique: int, potentials: Potentials, front: Array, size: int) -> None:
+    for slot in range(tree.row_start[clique], tree.row_start[clique + 1]):
+        row = tree.rows[slot]
+        for a in range(potentials.starts[row] + 1, potentials.starts[row + 1]):
+            i, weighted = tree.in_clique[a], potentials.weights[row] * potentials.values[a]
+            for b in range(potentials.starts[row], a):
+                j = tree.in_clique[b]
+                front[_at(j * size + i if j < i else i * size + j)] += weighted * potentials.values[b]
+
+
+@helper
+def _absorb_message(tree: JunctionTree, child: int, messages: Messages, front: Array, size: int) -> None:
+    places, start = tree.separator_start[child], messages.start[child]
+    shared = tree.separator_start[child + 1] - places
+    for j in range(shared):
+        column = tree.in_parent[_at(places + j)] * size
+        for i in range(j, shared):
+            front[_at(column + tree.in_parent[_at(places + i)])] += messages.values[
+                _at(start + j * shared + i)
+            ]
+
+
+@helper
+def _eliminate(front: Array, size: int, first: int, last: int, end: int, floor: Array, pivots: Array) -> None:
+    """Eliminate columns `first:last` within the square that stops at `end`."""
+    for j in range(first, last):
+        pivot = front[_at(j * size + j)]
+        pivots[j] = pivot
+        root = np.sqrt(pivot) if pivot > floor[j] else np.inf
+        front[_at(j * size + j)] = root
+        inverse = 1.0 / root
+        for i in range(j + 1, end):
+            front[_at(j * size + i)] *= inverse
+        for k in range(j + 1, end):
+            factor = front[_at(j * size + k)]
+            for i in range(k, end):
+                front[_at(k * size + i)] -= factor * front[_at(j * size + i)]
+
+
+@helper
+def _factorise(front: Array, size: int, own: int, floor: Array, pivots: Array) -> None:
+    shared, small = size - own, size <= _SMALL
+    for first in range(0, own, BLOCK):
+        last = first + BLOCK if first + BLOCK < own else own
+        _eliminate(front, size, first, last, size if small else last, floor, pivots)
+        if small or last == size:
+            return
+        below, width = front[first * size + last :], last - first
+        corner = front[first * size + first :]
+        trsm((RIGHT, LOWER, TRANSPOSED, PLAIN, size - last, width, 1.0, corner, size, below, size))
+        if last < own:
+            # Bring the next block of columns up to date with all of those before it.
+            ahead = BLOCK if last + BLOCK < own else own - last
+            done, target = front[last:], front[last * size + last :]
+            gemm(
+                (PLAIN, TRANSPOSED, size - last, ahead, last, -1.0, done, size, done, size, 1.0, target, size)
+            )
+    syrk((LOWER, PLAIN, shared, own, -1.0, front[own:], size, 1.0, front[own * size + own :], size))
+
+
+@kernel
+def collect(
+    tree: JunctionTree, cliques: Array, potentials: Potentials, messages: Messages,
+    front: Array, factor: Array, pivots: Array,
+) -> None:  # fmt: skip
+    for clique in cliques:
+        own, shared = _sizes(tree, clique)
+        first, size = tree.own_start[clique], own + shared
+        for i in range(size * size):
+            front[_at(i)] = 0.0
+        for j in range(own):
+            front[_at(j * size + j)] = potentials.diagonal[first + j]
+        _absorb_rows(tree, clique, potentials, front, size)
+        child = tree.eldest[clique]
+        while child >= 0:
+            _absorb_message(tree, child, messages, front, size)
+            child = tree.sibling[child]
+        _factorise(front, size, own, potentials.floor[first:], pivots[first:])
+        _copy(factor, tree.panel_start[clique], front, 0, own * size)
+        for j in range(shared):
+            _copy(
+                messages.values,
+                messages.start[clique] + j * shared + j,
+                front,
+                (own + j) * (size + 1),
+                shared - j,
+            )
+
+
+@helper
+def _invert(panel: Array, front: Array, size: int, first: int, last: int, end: int) -> None:
+    """The formulae above a column at a time, within the square that stops at `end`. Fills both triangles."""
+    for j in range(last - 1, first - 1, -1):
+        inverse = 1.0 / panel[_at(j * size + j)]
+        diagonal = inverse
+        for k in range(j + 1, end):
+            total = 0.0
+            for i in range(j + 1, end):
+                total += front[_at(k * size + i)] * panel[_at(j * size + i)]
+            total *= -inverse
+            front[_at(j * size + k)] = total
+            diagonal -= total * panel[_at(j * size + k)]
+        for k in range(j + 1, end):
+            front[_at(k * size + j)] = front[_at(j * size + k)]
+        front[_at(j * size + j)] = diagonal * inverse
+
+
+@helper
+def _invert_clique(panel: Array, front: Array, size: int, own: int, spare: Array) -> None:
+    small = size <= _SMALL
+    if small:
+        for j in range(own, size):
+            for i in range(j + 1, size):
+                front[_at(i * size + j)] = front[_at(j * size + i)]
+    width = 2 * BLOCK if size > 40 * BLOCK else BLOCK
+    for first in range((own - 1) // width * width, -1, -width):
+        last = first + width if first + width < own else own
+        _invert(panel, front, size, first, last, size if small else last)
+        if small or last == size:
+            continue
+        rest, count = size - last, last - first
+        for j in range(count):
+            _copy(spare, j * rest, panel, (first + j) * size + last, rest)
+        corner, below = first * size + first, front[first * size + last :]
+        trsm((RIGHT, LOWER, PLAIN, PLAIN, rest, count, 1.0, panel[corner:], size, spare, rest))
+        symm(
+            (LEFT, LOWER, rest, count, -1.0, front[last * size + last :], size, spare, rest, 0.0, below, size)
+        )
+        gemm(
+            (TRANSPOSED, PLAIN, count, count, rest, -1.0, spare, rest, below, size, 1.0, front[corner:], size)
+        )
+
+
+@helper
+def _send_down(tree: JunctionTree, child: int, messages: Messages, front: Array, size: int) -> None:
+    places, start = tree.separator_start[child], messages.start[child]
+    shared = tree.separator_start[child + 1] - places
+    for j in range(shared):
+        column = tree.in_parent[_at(places + j)] * size
+        for i in range(j, shared):
+            messages.values[_at(start + j * shared + i)] = front[
+                _at(column + tree.in_parent[_at(places + i)])
+            ]
+
+
+@kernel
+def distribute(
+    tree: JunctionTree, cliques: Array, factor: Array, messages: Messages,
+    front: Array, spare: Array, covariance: Array, variances: Array,
+) -> None:  # fmt: skip
+    for turn in range(len(cliques) - 1, -1, -1):
+        clique = cliques[turn]
+        own, shared = _sizes(tree, clique)
+        size = own + shared
+        for j in range(shared):
+            _copy(
+                front,
+                (own + j) * (size + 1),
+                messages.values,
+                messages.start[clique] + j * shared + j,
+                shared - j,
+            )
+        _invert_clique(factor[tree.panel_start[clique] :], front, size, own, spare)
+        for j in range(own):
+            variances[tree.own_start[clique] + j] = front[_at(j * size + j)]
+        if len(covariance):
+            _copy(covariance, tree.panel_start[clique], front, 0, own * size)
+        child = tree.eldest[clique]
+        while child >= 0:
+            _send_down(tree, child, messages, front, size)
+            child = tree.sibling[child]
+
+
+@helper
+def _stored(tree: JunctionTree, low: int, high: int) -> int:
+    """Where the covariance of two positions is kept, or −1 if they share no clique."""
+    clique = tree.clique_at[low]
+    own, shared = _sizes(tree, clique)
+    column = tree.panel_start[clique] + (low - tree.own_start[clique]) * (own + shared)
+    if high < tree.own_start[clique + 1]:
+        return column + high - tree.own_start[clique]
+    start = tree.separator_start[clique]
+    left, right = 0, shared
+    while left < right:
+        middle = (left + right) >> 1
+        if tree.separator[start + middle] < high:
+            left = middle + 1
+        else:
+            right = middle
+    return column + own + left if left < shared and tree.separator[start + left] == high else -1
+
+
+@kernel
+def read_variances(
+    tree: JunctionTree,
+    covariance: Array,
+    root: Array,
+    starts: Array,
+    columns: Array,
+    values: Array,
+    out: Array,
+) -> None:
+    """The variance of each linear form, or NaN where it needs a covariance that no clique holds."""
+    for clique in range(len(root) - 1, -1, -1):
+        root[clique] = clique if tree.parent[clique] < 0 else root[tree.parent[clique]]
+    for form in range(len(out)):
+        total = 0.0
+        for a in range(starts[form], starts[form + 1]):
+            i = tree.position[columns[a]]
+            for b in range(starts[form], a + 1):
+                j = tree.position[columns[b]]
+                at = _stored(tree, i if i < j else j, j if i < j else i)
+                if at >= 0:
+                    total += (1.0 if a == b else 2.0) * values[a] * values[b] * covariance[at]
+                elif root[tree.clique_at[i]] == root[tree.clique_at[j]]:
+                    total = np.nan
+            if total != total:
+                break
+        out[form] = total
+
+
+@helper
+def _position(tree: JunctionTree, clique: int, own: int, i: int) -> int:
+    return tree.own_start[clique] + i if i < own else tree.separator[tree.separator_start[clique] + i - own]
+
+
+@kernel
+def solve_one(tree: JunctionTree, factor: Array, x: Array, local: Array, transposed: bool) -> None:
+    """x ← L⁻¹x, or L′⁻¹x, with vector instructions down the columns of each clique."""
+    count = len(tree.parent)
+    for turn in range(count):
+        clique = count - 1 - turn if transposed else turn
+        own, shared = _sizes(tree, clique)
+        size, panel = own + shared, tree.panel_start[clique]
+        for i in range(size):
+            local[_at(i)] = x[_at(_position(tree, clique, own, i))]
+        if transposed:
+            for j in range(own - 1, -1, -1):
+                total = 0.0
+                for i in range(j + 1, size):
+                    total += factor[_at(panel + j * size + i)] * local[_at(i)]
+                local[_at(j)] = (local[_at(j)] - total) / factor[_at(panel + j * size + j)]
+        else:
+            for j in range(own):
+                solved = local[_at(j)] / factor[_at(panel + j * size + j)]
+                local[_at(j)] = solved
+                for i in range(j + 1, size):
+                    local[_at(i)] -= solved * factor[_at(panel + j * size + i)]
+        for i in range(own if transposed else size):
+            x[_at(_position(tree, clique, own, i))] = local[_at(i)]
+
+
+@kernel
+def solve_many(tree: JunctionTree, factor: Array, x: Array, transposed: bool) -> None:
+    """The same for each column of x, with vector instructions along its rows."""
+    count = len(tree.clique_at)
+    for turn in range(count):
+        position = count - 1 - turn if transposed else turn
+        clique = tree.clique_at[position]
+        own, shared = _sizes(tree, clique)
+        j = position - tree.own_start[clique]
+        column, here = factor[tree.panel_start[clique] + j * (own + shared) :], x[position]
+        inverse = 1.0 / column[j]
+        for k in range(len(here)):
+            here[k] *= inverse
+        for i in range(j + 1, own + shared):
+            if column[i] != 0.0:
+                other = x[_position(tree, clique, own, i)]
+                target, source = (here, other) if transposed else (other, here)
+                weight = column[i] * inverse if transposed else column[i]
+                for k in range(len(here)):
+                    target[k] -= weight * source[k]
+
+
+@kernel
+def sum_diagonal(starts: Array, columns: Array, values: Array, weights: Array, sums: Array) -> None:
+    """For each variable, the sums of weight·value² and of its absolute value."""
+    for row in range(len(weights)):
+        for entry in range(starts[row], starts[row + 1]):
+            share = weights[row] * values[_at(entry)] * values[_at(entry)]
+            sums[_at(columns[_at(entry)]), 0] += share
+            sums[_at(columns[_at(entry)]), 1] += abs(share)

@@ -1,0 +1,1 @@
+"""Sources, and the ways in which they revise a second-order block."""

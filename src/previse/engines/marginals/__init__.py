@@ -1,0 +1,1 @@
+"""Non-normal marginals, carried as normal scores."""

@@ -1,0 +1,1 @@
+"""What compiled kernels share. Any edit in this folder starts a new kernel cache."""

@@ -1,0 +1,1 @@
+"""Many small integrals at once, each centred on its own integrand."""

@@ -1,0 +1,1 @@
+"""Vectors of quantities as functions of the latent Gaussian variables."""

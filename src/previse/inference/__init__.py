@@ -1,0 +1,1 @@
+"""Binds a model to data, plans the update, and runs the engines."""

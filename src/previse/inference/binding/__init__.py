@@ -1,0 +1,1 @@
+"""Gives expressions their shapes and values."""

@@ -1,0 +1,69 @@
+"""Exact observation of a second-order node, or of a quantity that is linear in such nodes."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from previse.engines.arrays import LOG_2PI, Array
+from previse.engines.marginals.marginal import Marginal, straightener
+from previse.engines.terms.algebra import as_linear, is_linear
+from previse.engines.terms.term import is_call
+from previse.engines.terms.traversal import take
+from previse.errors import DataError, ImpossibleEvidenceError
+from previse.inference.building.assembly import Namer
+from previse.inference.building.marginals import describe_range
+from previse.inference.building.site import Site
+from previse.inference.data.tables import refuse_each
+from previse.language.distributions.base import REAL
+
+NOT_LINEAR = (
+    "it is not linear in normal nodes, so {what} has no exact effect on them. Add a node that reads it with some "
+    'noise; or, if it is linear in non-normal nodes, use method="single-pass".'
+)
+
+
+def observe_exactly(site: Site, term: Any) -> Array | None:
+    observed, ledger = site.observed(REAL), site.assembly.evidence
+    if observed is None:
+        return None
+    at = np.flatnonzero(~np.isnan(observed))
+    term, y, namer = take(term, at), observed[at], site.namer(at)
+    if is_call(term, "marginal"):
+        marginal, (elements, scores) = term.operation.owner, term.arguments
+        z = scores_of(marginal, elements, y, namer, site.program.stated_scale)
+        if not site.program.stated_scale:
+            free = ~marginal.fixed[elements]
+            densities = marginal.log_density(elements[free], y[free]) + 0.5 * (z[free] ** 2 + LOG_2PI)
+            ledger.log_factors.append(float(densities.sum()))
+            ledger.constrain(scores - z, 1.0, namer)
+            return observed
+    term = straightener()(term) if site.program.stated_scale else term
+    if not is_linear(term):
+        raise DataError(NOT_LINEAR.format(what="an exact value"))
+    ledger.constrain(as_linear(term - y, len(y)), abs(y), namer)
+    return observed
+
+
+def scores_of(
+    marginal: Marginal, elements: Array, values: Array, namer: Namer, ends_allowed: bool = False
+) -> Array:
+    """The normal scores of exact values, which must be ones that the marginal can take."""
+    fixed, (low, high) = marginal.fixed[elements], marginal.bounds
+    with np.errstate(all="ignore"):
+        z = np.where(fixed, 0.0, marginal.link_score(elements, marginal.link(values)[:, None])[:, 0])
+    refuse_each(
+        ~fixed & ((values < low) | (values > high) if ends_allowed else ~np.isfinite(z)),
+        lambda k: (
+            f"{namer(k)} cannot be {values[k]:g}: a {marginal.name} quantity lies {describe_range((low, high))}. Correct it."
+        ),
+    )
+    refuse_each(
+        fixed & (values != marginal.mean[elements]),
+        lambda k: (
+            f"{namer(k)} cannot be {values[k]:g}: with an sd of 0 it is {marginal.mean[elements[k]]:g}. Correct one of them."
+        ),
+        ImpossibleEvidenceError,
+    )
+    return z

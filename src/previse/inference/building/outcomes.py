@@ -1,0 +1,137 @@
+"""Build nodes that have a full distribution: a likelihood where they are observed, a prediction elsewhere."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from previse.engines.arrays import Array
+from previse.engines.marginals.scipy_marginal import quantile_at_score
+from previse.engines.terms.algebra import apply
+from previse.engines.terms.operations import Operation
+from previse.engines.terms.term import Term
+from previse.engines.terms.traversal import take
+from previse.errors import ModelError, PreviseError, collecting, raise_all
+from previse.inference.binding.values import Value, at_element
+from previse.inference.building.program import Likelihood, Prediction, Variable
+from previse.inference.building.ranges import is_surely_within, require_likely_within
+from previse.inference.building.site import Site
+from previse.inference.data.tables import refuse_each
+from previse.language.distributions.base import Outcome
+
+
+def build_outcome(site: Site) -> Variable:
+    outcome: Outcome = site.node.definition
+    has_data = site.observing and site.data is not None
+    values: dict[str, Value] = {}
+    errors: list[PreviseError] = []
+    for name, stated in outcome.parameters.items():
+        if has_data or name not in outcome.recording:
+            with collecting(errors):
+                values[name] = site.evaluator.number(stated)
+                if name in outcome.recording and not values[name].is_known:
+                    raise ModelError(f"{name}= says how a value was recorded, so it must be data.")
+                if name in outcome.domains:
+                    site.require(values[name], outcome.domains[name], name)
+    with collecting(errors):
+        site.require_data(outcome.support)
+    raise_all(errors)
+    site.shape(list(values.values()))
+    observed = site.observed(outcome.support)
+    seen = np.zeros(site.size, bool) if observed is None else ~np.isnan(observed)
+    parameters = {}
+    for name, value in values.items():
+        with collecting(errors):
+            optional = name in outcome.recording or (site.is_leaf and has_data)
+            parameters[name] = site.lay_out(value, name, seen if optional else True)
+    raise_all(errors)
+    if observed is not None:
+        _refuse_conflicts(site, outcome, observed, parameters)
+        add_likelihood(site, outcome, observed, parameters, np.flatnonzero(seen))
+        if seen.all():
+            return Variable(site.node, site.axes, observed, observed)
+    parameters = {name: each for name, each in parameters.items() if name not in outcome.recording}
+    _bounded(site, outcome, parameters, np.flatnonzero(~seen))
+    if site.is_leaf:
+        return Variable(site.node, site.axes, Prediction(outcome, parameters), observed)
+    term = _as_quantile(site, outcome, parameters, ~seen)
+    return Variable(
+        site.node,
+        site.axes,
+        term if observed is None else apply("where", seen * 1.0, observed, term),
+        observed,
+    )
+
+
+def _refuse_conflicts(site: Site, outcome: Outcome, observed: Array, parameters: dict[str, Any]) -> None:
+    known = {
+        name: np.broadcast_to(each, site.size)
+        for name, each in parameters.items()
+        if not isinstance(each, Term)
+    }
+    errors: list[PreviseError] = []
+    for faulty, reason in outcome.conflicts(observed, **known):
+
+        def describe(k: int, reason: str = reason) -> str:
+            numbers = {name: each[k] for name, each in known.items()}
+            return f"{at_element(site.axes, k)}{reason.format(y=observed[k], **numbers)}. Correct the row."
+
+        with collecting(errors):
+            refuse_each(faulty, describe)
+    raise_all(errors)
+
+
+def _bounded(site: Site, outcome: Outcome, parameters: dict[str, Any], elements: Array) -> list[str]:
+    """The uncertain parameters that could leave their range, having checked that this is very unlikely."""
+    doubtful = []
+    for name, domain in outcome.domains.items():
+        quantity = parameters.get(name)
+        if isinstance(quantity, Term) and not is_surely_within(quantity, domain):
+            require_likely_within(site, name, take(quantity, elements), domain, elements)
+            doubtful.append(name)
+    return doubtful
+
+
+def add_likelihood(
+    site: Site, outcome: Outcome, observed: Array, parameters: dict[str, Any], elements: Array
+) -> None:
+    doubtful, at = (
+        _bounded(site, outcome, parameters, elements),
+        None if len(elements) == site.size else elements,
+    )
+    y = take(observed, at)
+
+    def log_density(**arguments: Any) -> Any:
+        with np.errstate(all="ignore"):
+            logs = outcome.log_density(y, **arguments)
+        for name in doubtful:
+            domain = outcome.domains[name]
+            logs = apply(
+                "where", (arguments[name] >= domain.lower) & (arguments[name] <= domain.upper), logs, -np.inf
+            )
+        return logs
+
+    arguments = {name: take(each, at) for name, each in parameters.items()}
+    site.program.likelihoods.append(Likelihood(site.node, len(y), arguments, log_density, site.namer(at)))
+
+
+def scipy_family(outcome: Outcome, parameters: dict[str, Any]) -> tuple[Any, tuple[Any, ...]]:
+    from scipy import stats
+
+    with np.errstate(all="ignore"):
+        family, arguments = outcome.scipy(**parameters)
+    return getattr(stats, family) if isinstance(family, str) else family, arguments
+
+
+def _as_quantile(site: Site, outcome: Outcome, parameters: dict[str, Any], unseen: Array) -> Any:
+    """An unobserved node that others depend on is its own quantile at a new, independent normal score."""
+    family, arguments = scipy_family(outcome, parameters)
+    scores = site.assembly.latents(site.size, unseen)
+    site.assembly.prior.normal(take(scores, np.flatnonzero(unseen)), 1.0)
+    support = outcome.support
+    quantile = Operation(
+        "quantile", partial(quantile_at_score, family), positive=support.lower >= 0, jumps=support.whole
+    )
+    return apply(quantile, scores, *arguments)

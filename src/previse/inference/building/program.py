@@ -1,0 +1,74 @@
+"""A model bound to its data: every quantity as a term in the block's variables, and the likelihoods."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from previse.engines.arrays import Array
+from previse.engines.marginals.marginal import Marginal
+from previse.engines.terms.term import Linear
+from previse.inference.binding.values import Axes, describe_element
+from previse.inference.building.assembly import Assembly, Namer
+from previse.language.distributions.base import Outcome
+from previse.language.graph import Node
+
+
+@dataclass(frozen=True)
+class Prediction:
+    """A childless node with a full distribution. It needs no variable of its own."""
+
+    distribution: Outcome
+    parameters: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Variable:
+    """A node or derived quantity. `observed` has NaN for each element that was not."""
+
+    node: Node
+    axes: Axes
+    content: Any
+    observed: Array | None = None
+    #: The prior means and sds, where they were stated outright.
+    stated: tuple[Any, Any] | None = None
+
+
+@dataclass(frozen=True)
+class Likelihood:
+    """Rows of evidence that are not Gaussian in the block's variables."""
+
+    node: Node
+    size: int
+    arguments: dict[str, Any]
+    #: Takes the arguments by name, in whatever form the method has put them.
+    log_density: Callable[..., Any]
+    namer: Namer
+    is_revision: bool = False
+
+
+@dataclass
+class Program:
+    #: Whether non-normal quantities stay on the scale on which they were stated, as a single pass has them.
+    stated_scale: bool
+    assembly: Assembly = field(default_factory=Assembly)
+    variables: dict[str, Variable] = field(default_factory=dict)
+    likelihoods: list[Likelihood] = field(default_factory=list)
+    #: Each non-normal node with its scores.
+    marginals: list[tuple[Variable, Marginal, Linear]] = field(default_factory=list)
+    revised: list[str] = field(default_factory=list)
+    unused: list[str] = field(default_factory=list)
+    #: What a reader of the results should know about how the model was taken.
+    notes: list[str] = field(default_factory=list)
+
+
+def namer_of(node: Node, axes: Axes, elements: Array | None = None) -> Namer:
+    def name(k: int) -> str:
+        return (
+            f"{node.name} ({describe_element(axes, k if elements is None else elements[k])})"
+            if axes
+            else node.name
+        )
+
+    return name

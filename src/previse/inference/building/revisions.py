@@ -1,0 +1,241 @@
+"""Bayes linear kinematics: a revision enters the block as the ratio of the new belief to the prior one."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from previse.engines.arrays import Array, Rows
+from previse.engines.gaussian.kinematics import Unreachable, kinematic_rows
+from previse.engines.marginals.marginal import Marginal, straightener
+from previse.engines.terms.algebra import apply, concatenate, is_linear, reduce
+from previse.engines.terms.operations import Operation
+from previse.engines.terms.term import Linear, is_call
+from previse.engines.terms.traversal import take
+from previse.errors import DataError, IncoherentError, TooLargeError, suggestion
+from previse.inference.binding.axes import Axis
+from previse.inference.binding.evaluation import Evaluator
+from previse.inference.binding.indexing import find_labels, pick, plate_of
+from previse.inference.binding.values import Axes, Value, describe_element, shape_of, size_of
+from previse.inference.building.assembly import Namer
+from previse.inference.building.coherence import as_correlation, coherent_root, require_correlations
+from previse.inference.building.exact import NOT_LINEAR, scores_of
+from previse.inference.building.marginals import require_moments
+from previse.inference.building.program import Likelihood, Prediction, Program
+from previse.inference.building.scores import Expansions, explain_indefinite, solve_pairs
+from previse.inference.building.site import MOST_DENSE, order_along
+from previse.inference.data.labels import as_labels
+from previse.inference.data.tables import refuse_each
+from previse.language.evidence import Revision
+
+
+@dataclass(frozen=True)
+class Revised:
+    """The quantities that a revision names, node by node, and their new moments end to end."""
+
+    terms: list[Any]
+    namer: Namer
+    mean: Array
+    sd: Array
+    correlation: Array
+
+
+def add_revision(program: Program, evaluator: Evaluator, names: tuple[str, ...], revision: Revision) -> None:
+    revised = read_revision(program, evaluator, names, revision)
+    terms = [straightener()(each) for each in revised.terms] if program.stated_scale else revised.terms
+    if not all(is_linear(each) or is_call(each, "marginal") for each in terms):
+        raise DataError(NOT_LINEAR.format(what="a revision"))
+    mean, sd, correlation = revised.mean.copy(), revised.sd.copy(), revised.correlation
+    starts = np.cumsum([0] + [each.size for each in terms])
+    curved = [(term, slice(*starts[k : k + 2])) for k, term in enumerate(terms) if not is_linear(term)]
+    marginals = {
+        at.start: _revise_marginal(program, names, term, at, revised, mean, sd) for term, at in curved
+    }
+    if curved:
+        _add_copula(program, names, terms, starts, marginals, revised)
+        correlation = np.eye(len(mean))
+    scores: Any = concatenate([each if isinstance(each, Linear) else each.arguments[1] for each in terms])
+    try:
+        rows = kinematic_rows(*program.assembly.prior_moments(scores), mean, correlation * np.outer(sd, sd))
+    except Unreachable as error:
+        raise IncoherentError(
+            f"the prior fixes {revised.namer(error.element)} exactly, or fixes it given the other revised quantities, "
+            "and kinematics cannot move what is certain. Keep the revision within that constraint, or loosen the prior."
+        ) from None
+    ledger = program.assembly.evidence
+    ledger.add(reduce("sum", Rows(rows.forms), scores - mean), rows.weights, rows.slopes)  # type: ignore[arg-type]
+    exact: Any = reduce("sum", Rows(rows.exact), scores - mean)
+    ledger.constrain(
+        exact, abs(rows.exact) @ abs(mean), lambda k: revised.namer(int(np.argmax(abs(rows.exact[k]))))
+    )
+    ledger.log_factors.append(rows.log_factor)
+    program.revised += names
+
+
+def read_revision(
+    program: Program, evaluator: Evaluator, names: tuple[str, ...], revision: Revision
+) -> Revised:
+    for name in names:
+        if name not in program.variables:
+            raise DataError(f"there is no node {name!r} to revise. {suggestion(name, program.variables)}")
+        if isinstance(program.variables[name].content, Prediction | np.ndarray):
+            raise DataError(f"{name} is data, not a second-order node. Revise the nodes that it depends on.")
+    wholes = [Value(program.variables[name].axes, program.variables[name].content) for name in names]
+    labels = (
+        list(revision.mean)
+        if revision.labels is None and isinstance(revision.mean, dict)
+        else revision.labels
+    )
+    if labels is not None and len(names) == 1:
+        if not wholes[0].axes:
+            raise DataError(f"{names[0]} has no labels. Give the revision a plain mean.")
+        chosen = plate_of(as_labels(np.atleast_1d(as_labels(labels))))
+        places = find_labels(wholes[0].axes[0], Value((), chosen.labels.values), names[0], True)
+        wholes = [pick(wholes[0], [Value((chosen,), places)])]
+    owners = [
+        (name, whole.axes, k)
+        for name, whole in zip(names, wholes, strict=True)
+        for k in range(min(whole.size, MOST_DENSE + 1))
+    ]
+    if len(owners) > MOST_DENSE:
+        raise TooLargeError(f"a revision takes at most {MOST_DENSE:,} quantities. Name fewer labels.")
+    axes: Axes = wholes[0].axes
+    if len(names) > 1:
+        axes = (
+            plate_of(as_labels(list(names))) if len(owners) == len(names) else Axis("position", len(owners)),
+        )
+
+    def namer(k: int) -> str:
+        name, own, element = owners[k]
+        return f"{name} ({describe_element(own, element)})" if own else name
+
+    evaluator.crossed = ()
+    given = {
+        name: evaluator.constant(each, name) for name, each in revision.stated.items() if name != "labels"
+    }
+    if not all(np.isfinite(each.flat).all() for each in given.values()):
+        raise DataError(
+            "the revision has a number that is missing or infinite. To revise some labels, use a dict as mean."
+        )
+    mean = np.full(len(owners), given.pop("mean").on(axes))
+    sd, correlation = _new_spread(given, axes, namer)
+    coherent_root(correlation, namer)
+    return Revised([whole.flat for whole in wholes], namer, mean, sd, correlation)
+
+
+def _new_spread(given: dict[str, Value], axes: Axes, namer: Namer) -> tuple[Array, Array]:
+    size = size_of(axes)
+
+    def matrix(value: Value, name: str) -> Array:
+        if shape_of(value.axes) != (size, size) and not value.size == size == 1:
+            raise DataError(
+                f"{name} must be a {size} by {size} matrix, but it has shape {shape_of(value.axes)}."
+            )
+        orders = (
+            [order_along(axis, axes[0]) for axis in value.axes]
+            if len(axes) == 1 and size > 1
+            else [np.arange(size)] * 2
+        )
+        return value.flat.reshape(size, size)[np.ix_(*orders)]
+
+    name = next(each for each in ("cov", "var", "sd") if each in given)
+    if name == "cov" or (name == "var" and len(given[name].axes) == len(axes) + 1):
+        sd, correlation = as_correlation(matrix(given[name], name), namer)
+        return sd, require_correlations(correlation, namer)
+    stated = np.full(size, given[name].on(axes))
+    refuse_each(
+        stated < 0,
+        lambda k: f"{namer(k)} is given the {name} {stated[k]:g}. It must be 0 or more.",
+        IncoherentError,
+    )
+    corr = given.get("corr", Value((), np.zeros(1)))
+    correlation = matrix(corr, "corr") if corr.axes else np.where(np.eye(size), 1.0, corr.flat[0])
+    return stated if name == "sd" else np.sqrt(stated), require_correlations(correlation, namer)
+
+
+def _revise_marginal(
+    program: Program, names: tuple[str, ...], term: Any, at: slice, revised: Revised, mean: Array, sd: Array
+) -> Marginal:
+    """Add the ratio of the new marginal to the old as a source, and set the moments that the scores take."""
+    old: Marginal = term.operation.owner
+    elements = term.arguments[0]
+
+    def namer(k: int) -> str:
+        return revised.namer(at.start + k)
+
+    require_moments(old, revised.mean[at], revised.sd[at], namer)
+    means, sds = old.mean.copy(), old.sd.copy()
+    means[elements], sds[elements] = revised.mean[at], revised.sd[at]
+    new, free, exact = old.with_moments(means, sds), np.flatnonzero(sd[at] > 0), np.flatnonzero(sd[at] == 0)
+    scores = np.zeros(len(elements))
+    scores[exact] = scores_of(old, elements[exact], mean[at][exact], lambda k: namer(exact[k]))
+    mean[at], sd[at] = scores, sd[at] > 0
+
+    def log_ratio(x: Any) -> Any:
+        g = old.link(x)
+        return new.link_log_density(elements[free], g) - old.link_log_density(elements[free], g)
+
+    if len(free):
+        node = program.variables[names[0]].node
+        program.likelihoods.append(
+            Likelihood(node, len(free), {"x": take(term, free)}, log_ratio, lambda k: namer(free[k]), True)
+        )
+    return new
+
+
+def _add_copula(
+    program: Program,
+    names: tuple[str, ...],
+    terms: list[Any],
+    starts: Array,
+    marginals: dict[int, Marginal],
+    revised: Revised,
+) -> None:
+    """Where non-normal quantities are revised to be correlated, their new copula is one more source."""
+    linked = np.flatnonzero((revised.correlation != np.eye(len(revised.sd))).any(axis=1))
+    if not len(linked):
+        return
+    owner = np.searchsorted(starts, linked, side="right") - 1
+    members = [
+        take(terms[k], np.array([element - starts[k]])) for k, element in zip(owner, linked, strict=True)
+    ]
+    new = [marginals.get(starts[k]) for k in owner]
+    places = [
+        np.zeros(1, int) if marginal is None else member.arguments[0]
+        for marginal, member in zip(new, members, strict=True)
+    ]
+    series = [Expansions.of(marginal, place).series[0] for marginal, place in zip(new, places, strict=True)]
+    padded = np.array([np.pad(each, (0, max(map(len, series)) - len(each))) for each in series])
+    expansions = Expansions(padded, np.arange(len(linked)))
+
+    def namer(k: int) -> str:
+        return revised.namer(linked[k])
+
+    scores = solve_pairs(expansions, expansions, revised.correlation[np.ix_(linked, linked)], (namer, namer))
+    root = coherent_root(scores, namer, explain_indefinite)
+    if len(root.free) < len(linked):
+        raise IncoherentError(
+            'non-normal quantities cannot be revised to be perfectly correlated. Use method="single-pass".'
+        )
+    whitener, log_determinant = root.whitener, float(np.log(np.diag(root.root[root.free])).sum())
+
+    def log_copula(*links: Array) -> Array:
+        z = np.array([
+            (g - revised.mean[k]) / revised.sd[k] if marginal is None else marginal.link_score(place, g)
+            for k, marginal, place, g in zip(linked, new, places, links, strict=True)
+        ])  # fmt: skip
+        return 0.5 * ((z**2).sum(axis=0) - (np.tensordot(whitener, z, 1) ** 2).sum(axis=0)) - log_determinant
+
+    def log_density(**quantities: Any) -> Any:
+        links = (
+            x if marginal is None else marginal.link(x)
+            for marginal, x in zip(new, quantities.values(), strict=True)
+        )
+        return apply(Operation("copula", log_copula), *links)
+
+    arguments = {f"x{k}": member for k, member in enumerate(members)}
+    program.likelihoods.append(
+        Likelihood(program.variables[names[0]].node, 1, arguments, log_density, namer, True)
+    )

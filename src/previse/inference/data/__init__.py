@@ -1,0 +1,1 @@
+"""Data as the model sees it: tables, columns, labels and evidence."""

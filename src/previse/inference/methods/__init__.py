@@ -1,0 +1,1 @@
+"""The ways to update a built model."""

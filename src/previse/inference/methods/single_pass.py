@@ -1,0 +1,139 @@
+"""One pass of Bayes linear kinematics, as Goldstein and Shaw state it."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from previse.engines.arrays import Array, Rows, row_lengths
+from previse.engines.beliefs.atoms import Atoms, as_atoms
+from previse.engines.beliefs.belief import Belief
+from previse.engines.kinematics.increments import Increment, Moments, Projection, least_eigenvalue
+from previse.engines.kinematics.single_pass import condition_once
+from previse.engines.kinematics.tilting import SourceFailure, as_cavity
+from previse.engines.marginals.marginal import Marginal
+from previse.engines.quadrature.tensor import MOST_DIMENSIONS
+from previse.engines.terms.term import Linear, is_call
+from previse.engines.terms.traversal import Recurse, rewriter
+from previse.errors import IncoherentError, ModelError, listing
+from previse.inference.building.assembly import Ledger, Reduced
+from previse.inference.building.marginals import describe_range, require_moments
+from previse.inference.building.program import Program, namer_of
+from previse.inference.methods.sources import bind_sources
+
+_REMEDY = "The default method has no such limit."
+
+
+def source_increments(program: Program) -> tuple[Ledger, list[str], int]:
+    """Every source's increment from its prior marginal, those that raise a variance, and how many there are."""
+    ledger, raising = Ledger(), []
+    if not program.likelihoods:
+        return ledger, raising, 0
+    reduced, gaussian = program.assembly.solved_prior()
+    bound = bind_sources(program, reduced)
+    projection, stated = (
+        Projection(bound.groups, reduced.potential),
+        _standardised_marginals(program, reduced),
+    )
+    flat_rows, increments = row_lengths(gaussian.flat_loadings(projection.rows)) > 0, []
+    for group, prior, at in zip(
+        bound.groups, projection.marginals(gaussian), projection.coordinates(), strict=True
+    ):
+        likelihood, flat = (
+            program.likelihoods[group.origin],
+            flat_rows[at].reshape(group.count, -1).any(axis=1),
+        )
+        singular = ~flat & (least_eigenvalue(prior.covariance) <= 1e-12)
+        if group.dimension > MOST_DIMENSIONS or singular.any() or (group.dimension > 1 and flat.any()):
+            raise ModelError(
+                f"{likelihood.node.place}: a single pass conditions a source on at most {MOST_DIMENSIONS} quantities "
+                f"jointly, which must have a proper, non-singular prior. {_REMEDY}"
+            )
+        prior = Moments(prior.mean, np.where(flat[:, None, None], 1.0, prior.covariance))
+        cavity = as_cavity(prior)
+        cavity.precision[flat] = 0.0
+        try:
+            increment, log_factor = condition_once(group, prior, cavity, stated)
+        except SourceFailure as failure:
+            raise bound.explain(failure) from None
+        increments.append(increment)
+        ledger.log_factors.append(log_factor)
+        raising += [likelihood.namer(row) for row in _raising(increment, group.first_row)]
+    numbers = projection.parameters(increments)
+    ledger.add(
+        Linear(-numbers.centres, _in_original_variables(projection.rows, reduced)),
+        numbers.weights,
+        numbers.slopes,
+    )
+    ledger.log_factors.append(bound.log_constant)
+    return ledger, raising, sum(group.count for group in bound.groups)
+
+
+def _raising(increment: Increment, rows: Array) -> Array:
+    return rows[least_eigenvalue(increment.precision) < 0][:50]
+
+
+def _in_original_variables(forms: Rows, reduced: Reduced) -> Rows:
+    """Substitution keeps some of the original variables as they are, so a form in those is one in the originals."""
+    kept = reduced.substitution.kept
+    return Rows(
+        (forms.data, kept[forms.indices], forms.indptr), shape=(forms.shape[0], reduced.original_width)
+    )
+
+
+def _standardised_marginals(program: Program, reduced: Reduced) -> list[Atoms]:
+    """Each non-normal quantity, put on the scale of its own form, as a function of that form."""
+    found = []
+    for _, marginal, scores in program.marginals:
+        own = reduced.linear(scores)
+        scale = np.zeros(own.size)
+        filled = row_lengths(own.forms) > 0
+        scale[filled] = own.forms.data[own.forms.indptr[:-1][filled]]
+        with np.errstate(all="ignore"):
+            standardised = (marginal.term(own, np.arange(own.size)) - marginal.mean) / marginal.sd
+            found.append(as_atoms((standardised - own.offset) / scale, reduced.potential.size))
+    return [each for each in found if each is not None]
+
+
+def no_solution(names: list[str]) -> IncoherentError:
+    return IncoherentError(
+        f"a single pass has no commutative solution: {listing(list(dict.fromkeys(names)))} raise their nodes' variances by "
+        f"more, together, than the prior's precision allows. {_REMEDY}"
+    )
+
+
+class Refitted:
+    """Non-normal quantities after a single pass: their marginals with the revised moments, on new scores."""
+
+    def __init__(self, program: Program, reduced: Reduced, belief: Belief) -> None:
+        self._revised: dict[int, tuple[Any, ...]] = {}
+        self._fitted: dict[int, Marginal] = {}
+        for variable, marginal, scores in program.marginals:
+            found, namer = belief.moments(reduced.linear(scores)), namer_of(variable.node, variable.axes)
+            mean, (low, high) = marginal.mean + marginal.sd * found.mean, marginal.bounds
+            slack = 1e-12 * marginal.sd
+            outside = np.flatnonzero((mean < low - slack) | (mean > high + slack))
+            if len(outside):
+                sources = listing(
+                    list(dict.fromkeys([each.node.name for each in program.likelihoods] + program.revised))
+                )
+                raise IncoherentError(
+                    f"a single pass over {sources or 'the observations'} gives {namer(outside[0])} the mean {mean[outside[0]]:.4g}, "
+                    f"but a {marginal.name} quantity lies {describe_range(marginal.bounds)}. {_REMEDY}"
+                )
+            self._revised[id(marginal)] = mean, found.mean, np.sqrt(found.variance), namer
+
+    def rewriter(self) -> Recurse:
+        return rewriter(self._replace)
+
+    def _replace(self, term: Any, again: Recurse) -> Any:
+        if not is_call(term, "marginal"):
+            return None
+        marginal, (elements, scores) = term.operation.owner, term.arguments
+        mean, score_mean, score_sd, namer = self._revised[id(marginal)]
+        if id(marginal) not in self._fitted:
+            require_moments(marginal, mean, marginal.sd * score_sd, namer)
+            self._fitted[id(marginal)] = marginal.with_moments(mean, marginal.sd * score_sd)
+        standard = (again(scores) - score_mean[elements]) / np.where(score_sd > 0, score_sd, np.inf)[elements]
+        return self._fitted[id(marginal)].term(standard, elements)

@@ -1,0 +1,50 @@
+"""Prior beside revised, for every element that is reported."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import numpy as np
+
+from previse.engines.arrays import Array
+from previse.inference.binding.values import shape_of, size_of
+from previse.inference.building.program import Variable
+from previse.inference.solution import Solution
+from previse.results.estimates import Section, Summary
+
+
+def summarise(
+    solution: Solution, prior: Callable[[], Solution] | None, chances: Array | None, most: int | None
+) -> Summary:
+    """`prior` is called only if some prior moments were not stated outright. Without it there are no rows."""
+    program, observed, sections = solution.program, {}, []
+    for name, variable in program.variables.items():
+        size = size_of(variable.axes)
+        unseen = np.arange(size) if variable.observed is None else np.flatnonzero(np.isnan(variable.observed))
+        if len(unseen) < size:
+            observed[name] = size - len(unseen), size
+        if len(unseen) and not name.startswith("_") and prior is not None:
+            at = unseen[:most]
+            places = np.unravel_index(at, shape_of(variable.axes)) if variable.axes else ()
+            labels = [axis.labels.values[k].tolist() for axis, k in zip(variable.axes, places, strict=True)]
+            columns = _prior_columns(variable, prior, at) | _revised_columns(solution, name, at, chances)
+            sections.append(Section(name, labels, columns, len(unseen)))
+    return Summary(observed, list(dict.fromkeys(program.revised)), program.unused, sections)
+
+
+def _prior_columns(variable: Variable, prior: Callable[[], Solution], at: Array) -> dict[str, Array]:
+    if variable.stated is not None:
+        mean, sd = (np.broadcast_to(each, size_of(variable.axes))[at] for each in variable.stated)
+        return {"prior_mean": mean, "prior_sd": sd}
+    found = prior().estimates(variable.node.name)
+    return {"prior_mean": found.mean[at], "prior_sd": np.sqrt(found.variance[at])}
+
+
+def _revised_columns(solution: Solution, name: str, at: Array, chances: Array | None) -> dict[str, Array]:
+    found = solution.estimates(name)
+    columns = {"mean": found.mean[at], "sd": np.sqrt(found.variance[at])}
+    if chances is not None:
+        ends, identified = np.full((len(at), 2), np.nan), ~found.unidentified[at]
+        ends[identified] = solution.quantiles(name, at[identified], chances)
+        columns |= {"lower": ends[:, 0], "upper": ends[:, 1]}
+    return columns if found.errors is None else columns | {"mcse": found.errors[0, at]}

@@ -1,0 +1,1 @@
+"""Expressions, distributions, the graph and model files. Nothing here knows how to infer."""

@@ -1,0 +1,21 @@
+"""The kinds of node. A class that is listed here can be named in a model file and is exported as `pv.Name`."""
+
+from previse.language.distributions.continuous import StudentT
+from previse.language.distributions.counts import Bernoulli, Binomial, NegativeBinomial, Poisson
+from previse.language.distributions.lifetimes import Exponential, Weibull
+from previse.language.distributions.second_order import Beliefs, Field, Flat, Normal, Pairs
+
+__all__ = [
+    "Beliefs",
+    "Bernoulli",
+    "Binomial",
+    "Exponential",
+    "Field",
+    "Flat",
+    "NegativeBinomial",
+    "Normal",
+    "Pairs",
+    "Poisson",
+    "StudentT",
+    "Weibull",
+]

@@ -1,0 +1,126 @@
+"""Nodes of the second-order block."""
+
+from __future__ import annotations
+
+from dataclasses import KW_ONLY
+from typing import Any
+
+from previse.engines.arrays import LOG_2PI, Array
+from previse.engines.marginals.families import MARGINALS
+from previse.engines.terms.algebra import apply
+from previse.errors import ModelError, suggestion
+from previse.language.distributions.base import POSITIVE, REAL, Distribution, Outcome
+from previse.language.statements import Statement
+
+
+class Pairs(Statement):
+    """Correlations `value[k]` between the labels `first[k]` and `second[k]`.
+
+    `others` is the correlation of every unlisted pair, or "max-entropy" for those that assume least.
+    """
+
+    first: Any
+    second: Any
+    value: Any
+    others: Any = None
+
+    def __post_init__(self) -> None:
+        if isinstance(self.others, str) and self.others != "max-entropy":
+            raise ModelError(f'others= takes a number or "max-entropy", not {self.others!r}.')
+
+
+class Beliefs(Distribution):
+    """Quantities of which only means, variances and correlations are stated.
+
+    `corr` is one number, a matrix or `Pairs`. An arc from other nodes is either a `mean` that is linear in
+    them with `residual_sd` or `residual_cov`, or totals with `cov_with` or `corr_with`, each a dict from
+    a node to a matrix with a row for each element here and a column for each element there.
+    """
+
+    mean: Any = None
+    sd: Any = None
+    _: KW_ONLY
+    var: Any = None
+    cov: Any = None
+    corr: Any = None
+    marginal: Any = None
+    residual_sd: Any = None
+    residual_cov: Any = None
+    cov_with: Any = None
+    corr_with: Any = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        spreads = ("sd", "var", "cov", "residual_sd", "residual_cov")
+        self.require_one("cov", "residual_cov", "corr", optional=True)
+        if isinstance(self.marginal, str | None):
+            if self.marginal not in (None, "normal", *MARGINALS):
+                raise ModelError(
+                    f"there is no marginal {self.marginal!r}. {suggestion(str(self.marginal), ['normal', *MARGINALS])}"
+                )
+            if self.mean is None:
+                raise ModelError("Beliefs needs a mean. Add mean=.")
+            self.require_one(*spreads)
+        elif self.given("mean", *spreads):
+            raise ModelError("a SciPy marginal brings its own moments. Remove the mean and the spread.")
+        if self.has_residual and (self.given("cov_with", "corr_with") or not self.is_normal):
+            raise ModelError(
+                "a residual goes with a normal marginal and a mean in other nodes. "
+                "With cov_with=, corr_with= or another marginal, state totals with sd= or cov=."
+            )
+        if not all(isinstance(each, dict | None) for each in (self.cov_with, self.corr_with)):
+            raise ModelError("cov_with= and corr_with= take a dict, such as corr_with={other: 0.5}.")
+
+    @property
+    def is_normal(self) -> bool:
+        return self.marginal is None or (isinstance(self.marginal, str) and self.marginal == "normal")
+
+    @property
+    def has_residual(self) -> bool:
+        return bool(self.given("residual_sd", "residual_cov"))
+
+
+class Normal(Outcome):
+    """A Gaussian. An sd of 0 is exact, and a precision of 0 is no information."""
+
+    mean: Any
+    sd: Any = None
+    _: KW_ONLY
+    cov: Any = None
+    precision: Any = None
+
+    domains = {"mean": REAL, "sd": POSITIVE}  # noqa: RUF012
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.require_one("sd", "cov", "precision")
+
+    def log_density(self, y: Array, mean: Any, sd: Any) -> Any:
+        return -0.5 * (apply("square", (y - mean) / sd) + LOG_2PI) - apply("log", sd)
+
+
+class Flat(Distribution):
+    """No prior information at all, exactly."""
+
+
+class Field(Distribution):
+    """A Gaussian field whose edges join the labels `first[k]` and `second[k]`.
+
+    Its precision is (rho·Laplacian + (1 − rho)·I)/sd². With rho = 1, the default, each connected part sums
+    to zero, islands are independent, and `scaled=True` gives each part a geometric-mean variance of sd².
+    """
+
+    first: Any
+    second: Any
+    sd: Any = None
+    rho: Any = None
+    _: KW_ONLY
+    mean: Any = None
+    scaled: Any = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.sd is None:
+            raise ModelError("Field needs an sd. Add sd=.")
+        if not isinstance(self.scaled, bool | None):
+            raise ModelError("scaled= is True or False.")

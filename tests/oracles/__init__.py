@@ -1,0 +1,1 @@
+"""Slow, obviously right references that share no code with the package."""
