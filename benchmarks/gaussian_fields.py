@@ -26,13 +26,13 @@ def cholmod_and_selinv(precision, information):
     import selinv
     from cvxopt import cholmod
 
-    lower = sparse.tril(precision, format="coo")
+    lower, triangle = sparse.tril(precision, format="coo"), sparse.tril(precision, format="csc")
     matrix = cvxopt.spmatrix(lower.data, lower.row.astype(int), lower.col.astype(int))
 
     def solve():
         mean = cvxopt.matrix(information)
         cholmod.linsolve(matrix, mean)
-        return np.ravel(mean), selinv.selinv(sparse.csc_matrix(precision))
+        return np.ravel(mean), selinv.selinv(triangle)
 
     return solve
 
@@ -64,12 +64,8 @@ def run(name, edges, size, peer, make_peer, repeats):
 
 
 WORKLOADS = {
-    "small": lambda: run(
-        "Gaussian lattice, 316²", lattice(316), 316**2, "CHOLMOD and selinv", cholmod_and_selinv, 5
-    ),
-    "large": lambda: run(
-        "Gaussian lattice, 1000²", lattice(1000), 10**6, "CHOLMOD and selinv", cholmod_and_selinv, 2
-    ),
+    "small": lambda: run("Gaussian lattice, 316²", lattice(316), 316**2, "CHOLMOD and selinv", cholmod_and_selinv, 5),
+    "large": lambda: run("Gaussian lattice, 1000²", lattice(1000), 10**6, "CHOLMOD and selinv", cholmod_and_selinv, 2),
     "tree": lambda: run(
         "Random tree, 10⁶ nodes",
         random_tree(10**6, np.random.default_rng(0)),

@@ -19,9 +19,7 @@ def one_pass(failures, time):
     """Each unit's conditioned mean and variance on 32 points, in blocks that fit the cache."""
     nodes, weights = np.polynomial.hermite_e.hermegauss(32)
     scores = np.linspace(-11, 11, 4097)
-    table = np.log(
-        special.gammainccinv((MEAN / SD) ** 2, special.ndtr(-np.maximum(scores, -8))) * SD**2 / MEAN
-    )
+    table = np.log(special.gammainccinv((MEAN / SD) ** 2, special.ndtr(-np.maximum(scores, -8))) * SD**2 / MEAN)
     slopes, centres, moments = np.diff(table), np.linspace(-0.1, 0.1, SIZE), np.empty((2, SIZE))
     for start in range(0, SIZE, 1024):
         at = slice(start, start + 1024)

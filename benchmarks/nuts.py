@@ -29,9 +29,7 @@ def summarise(draws):
     mean, sd = draws.mean(axis=(0, 1)), draws.std(axis=(0, 1))
     squares = (draws - mean) ** 2
     blocks = np.array_split(np.arange(draws.shape[2]), -(-draws.size // 10**7))
-    ess, square_ess = (
-        np.concatenate([effective_sample_size(x[..., at]) for at in blocks]) for x in (draws, squares)
-    )
+    ess, square_ess = (np.concatenate([effective_sample_size(x[..., at]) for at in blocks]) for x in (draws, squares))
     return (
         mean,
         sd,

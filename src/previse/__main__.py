@@ -1,3 +1,3 @@
-from previse.cli.app import main
+from previse.cli.app import launch
 
-main()
+launch()

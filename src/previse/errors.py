@@ -59,9 +59,7 @@ def collecting(errors: list[PreviseError], place: str = "") -> Iterator[None]:
     try:
         yield
     except PreviseError as error:
-        errors.extend(
-            type(each)(f"{place}: {each}") if place else each for each in error.problems or (error,)
-        )
+        errors.extend(type(each)(f"{place}: {each}") if place else each for each in error.problems or (error,))
 
 
 @contextmanager

@@ -66,9 +66,7 @@ def test_a_quantity_with_no_moments_is_refused_and_the_rest_answers():
 
 
 def test_intervals_after_a_single_pass_use_the_refitted_marginal():
-    posterior = pv.parse('x = Beliefs(2, 1, marginal="gamma")\ny = Poisson(x)').update(
-        {"y": 0}, "single-pass"
-    )
+    posterior = pv.parse('x = Beliefs(2, 1, marginal="gamma")\ny = Poisson(x)').update({"y": 0}, "single-pass")
     assert posterior["x"].interval(0.9) == pytest.approx((0.455440, 2.584552), abs=1e-6)
 
 
@@ -86,8 +84,17 @@ def test_simulate(pumps):
 
 
 @pytest.mark.parametrize(
-    "node", ["Binomial(9, x / (1 + x))", "Bernoulli(exp(-x))", "NegativeBinomial(x, 2)", "Exponential(x)", "Weibull(2, scale=x)", "StudentT(9, x, 2)", "Normal(x, x)"]
-)  # fmt: skip
+    "node",
+    [
+        "Binomial(9, x / (1 + x))",
+        "Bernoulli(exp(-x))",
+        "NegativeBinomial(x, 2)",
+        "Exponential(x)",
+        "Weibull(2, scale=x)",
+        "StudentT(9, x, 2)",
+        "Normal(x, x)",
+    ],
+)
 def test_predictions_agree_with_simulation(node):
     model = pv.parse(f'x = Beliefs(2, 0.5, marginal="gamma")\ny = {node}')
     draws, y = model.simulate(n=100_000, rng=0)["y"], model.update()["y"]
@@ -100,7 +107,8 @@ def test_results_do_not_depend_on_threads(monkeypatch):
         import numpy as np, previse as pv
         k = np.arange(4900)
         data = {"i": np.r_[k[1:], k[70:]], "j": np.r_[k[:-1], k[:-70]], "y": k % 5}
-        print(pv.parse("x = Field(i, j, sd=0.5, rho=0.9, over=rows)\\ny = Poisson(exp(x))").update(data)["x"].sd.tobytes().hex())
+        field = pv.parse("x = Field(i, j, sd=0.5, rho=0.9, over=rows)\\ny = Poisson(exp(x))")
+        print(field.update(data)["x"].sd.tobytes().hex())
         model = pv.parse('x = Beliefs(1, 1, corr=0.5, marginal="gamma", over=3)\\ny = Poisson(x)')
         print(model.update({"y": [1, 2, 3]}, "mcmc")["x"].mean.tobytes().hex())
     """
@@ -112,7 +120,5 @@ def test_results_do_not_depend_on_threads(monkeypatch):
 
 
 def test_importing_loads_nothing_heavy():
-    script = (
-        "import sys, previse, previse.cli.app; assert not {'numpy', 'numba', 'pandas'} & set(sys.modules)"
-    )
+    script = "import sys, previse, previse.cli.app; assert not {'numpy', 'numba', 'pandas'} & set(sys.modules)"
     subprocess.run([sys.executable, "-c", script], check=True)

@@ -57,12 +57,8 @@ def test_check_lists_all_the_problems(run, tmp_path):
 
 def test_a_simulated_table_can_be_updated_with(run):
     assert run("simulate pumps.pv pumps.csv --seed 1 --out fake.csv")[0] == 0
-    assert run("update pumps.pv fake.csv")[1].startswith(
-        "Observed: failures (10 of 10).\nUnused columns: true_rate."
-    )
-    assert run("simulate pumps.pv pumps.csv --seed 1 -n 3") == run(
-        "simulate pumps.pv pumps.csv --seed 1 -n 3"
-    )
+    assert run("update pumps.pv fake.csv")[1].startswith("Observed: failures (10 of 10).\nUnused columns: true_rate.")
+    assert run("simulate pumps.pv pumps.csv --seed 1 -n 3") == run("simulate pumps.pv pumps.csv --seed 1 -n 3")
     assert len(json.loads(run("simulate pumps.pv pumps.csv -n 3 --json")[1])["nodes"]["rate"]["draws"]) == 3
 
 

@@ -19,9 +19,9 @@ def cliques_of(shape, rng, size):
         case "star":
             return np.column_stack([nodes, 0 * nodes])
         case "lattice":
-            return np.concatenate(
-                [np.column_stack([nodes[:-40], nodes[40:]]), np.column_stack([nodes, nodes - 1])]
-            )
+            across = nodes[nodes % 40 > 0]
+            edges = np.concatenate([np.column_stack([nodes[:-40], nodes[40:]]), np.column_stack([across, across - 1])])
+            return edges[rng.random(len(edges)) < 0.97]
         case "hubs":
             return np.column_stack([nodes[3:], nodes[2:-1], 0 * nodes[3:], 0 * nodes[3:] + 1])
         case "forest":

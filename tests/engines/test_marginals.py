@@ -34,12 +34,8 @@ def test_beta_quantiles(mean, sd):
     marginal = MARGINALS["beta"](np.array([mean]), np.array([sd]))
     a, b = (each[0] for each in marginal.shape)
     for z, g in zip(SCORES[0], marginal.link_value(FIRST, SCORES)[0], strict=True):
-        near = mpmath.betainc(
-            *((a, b) if g < 0 else (b, a)), 0, 1 / (1 + mpmath.exp(abs(g))), regularized=True
-        )
-        assert float(mpmath.log(near if (z < 0) == (g < 0) else 1 - near)) == pytest.approx(
-            log_tail(z), rel=1e-7
-        )
+        near = mpmath.betainc(*((a, b) if g < 0 else (b, a)), 0, 1 / (1 + mpmath.exp(abs(g))), regularized=True)
+        assert float(mpmath.log(near if (z < 0) == (g < 0) else 1 - near)) == pytest.approx(log_tail(z), rel=1e-7)
 
 
 @pytest.mark.parametrize("name", MARGINALS)
@@ -54,9 +50,7 @@ def test_scores_and_quantiles_are_inverses(name, count):
 
 def test_a_nearly_certain_gamma():
     marginal = MARGINALS["gamma"](np.array([1.0]), np.array([1e-6]))
-    assert_allclose(
-        (marginal.value(FIRST, SCORES) - 1) / 1e-6, SCORES + (SCORES**2 - 1) * 1e-6 / 3, atol=1e-5
-    )
+    assert_allclose((marginal.value(FIRST, SCORES) - 1) / 1e-6, SCORES + (SCORES**2 - 1) * 1e-6 / 3, atol=1e-5)
 
 
 @kernel

@@ -40,9 +40,7 @@ def test_the_same_table_saved_in_many_ways(tmp_path, content):
 @pytest.mark.parametrize("labels", [["007", "7", "NA"], ["1.10", "1.1", "1"], [3, 1, 2]])
 def test_labels_stay_as_typed(tmp_path, labels):
     assert (
-        update(tmp_path, "pump,failures,run_time\n" + "".join(f"{each},0,1\n" for each in labels))[
-            "rate"
-        ].labels
+        update(tmp_path, "pump,failures,run_time\n" + "".join(f"{each},0,1\n" for each in labels))["rate"].labels
         == labels
     )
 

@@ -33,9 +33,7 @@ def test_a_parameter_must_be_constant_within_a_label():
 
 
 def test_groups_within_groups():
-    text = (
-        "s = Normal(0, 1, over=site)\nx = Normal(s, 1, over=unit)\ny = Normal(x, 1)\ntotal = sum(x, by=site)"
-    )
+    text = "s = Normal(0, 1, over=site)\nx = Normal(s, 1, over=unit)\ny = Normal(x, 1)\ntotal = sum(x, by=site)"
     prior = pv.parse(text).update({key: TABLE[key] for key in ("unit", "site")})
     assert_allclose(prior["x"].cov(), [[2, 1, 0], [1, 2, 0], [0, 0, 2]], atol=1e-12)
     assert_allclose(prior["total"].var, [6, 2])
@@ -100,22 +98,21 @@ def test_tables_by_name():
         "parts": {"unit": list("abc"), "m": [1, 2, 3]},
         "tests": pd.DataFrame({"unit": ["c"], "y": [5]}),
     }
-    assert_allclose(
-        mean("x = Beliefs(m, 1, over=parts.unit)\ny = Normal(x[tests.unit], 1)", tables), [1, 2, 4]
-    )
+    assert_allclose(mean("x = Beliefs(m, 1, over=parts.unit)\ny = Normal(x[tests.unit], 1)", tables), [1, 2, 4])
     with pytest.raises(pv.DataError, match=r"parts\.unit"):
         mean("x = Beliefs(m, 1, over=unit)", tables)
 
 
 def test_rows_means_the_table_that_the_node_belongs_to():
     data = {"i": [0, 1], "j": [1, 2], "y": [1.0, 0, -1]}
-    assert_allclose(
-        mean("x = Field(i, j, sd=1, over=rows)\ny = Normal(x, 1)", data), [0.5, 0, -0.5], atol=1e-12
-    )
+    assert_allclose(mean("x = Field(i, j, sd=1, over=rows)\ny = Normal(x, 1)", data), [0.5, 0, -0.5], atol=1e-12)
 
 
 def test_text_comparisons_lookups_and_named_lists():
-    text = 'units = ["a", "b", "c"]\nv = Normal([1, 2, 3], 1, over=units)\nx = v[unit] * (unit != "b") + {7: 0, 9: 10}[site]'
+    text = (
+        'units = ["a", "b", "c"]\nv = Normal([1, 2, 3], 1, over=units)\nx = v[unit] * (unit != "b") + {7: '
+        "0, 9: 10}[site]"
+    )
     assert_allclose(mean(text, TABLE), [0, 1, 0, 13])
     assert_allclose(mean("x = softmax([0, log(3)])"), [0.25, 0.75])
 
@@ -127,9 +124,7 @@ def test_a_dict_observes_some_labels():
 
 
 def test_with_no_data_the_prior_leaves_out_what_needs_some():
-    prior = pv.parse(
-        'rate = Beliefs(2, 1, marginal="gamma", over=2)\nfailures = Poisson(rate[pump] * time)'
-    ).update()
+    prior = pv.parse('rate = Beliefs(2, 1, marginal="gamma", over=2)\nfailures = Poisson(rate[pump] * time)').update()
     assert list(prior) == ["rate"] and "Left out for want of data: failures" in prior.plan
 
 
@@ -182,7 +177,12 @@ def test_a_row_with_no_outcome_may_lack_its_inputs():
 @pytest.mark.parametrize(
     ("text", "data", "kind", "message"),
     [
-        ('p = Beliefs(0.5, 0.1, marginal="beta")\ny = Binomial(n, p)', {"n": [3, 3], "y": [1, 4]}, pv.DataError, "row 2.*4 is more than the 3 trials"),
+        (
+            'p = Beliefs(0.5, 0.1, marginal="beta")\ny = Binomial(n, p)',
+            {"n": [3, 3], "y": [1, 4]},
+            pv.DataError,
+            "row 2.*4 is more than the 3 trials",
+        ),
         ("r = Beliefs(1, 1)\ny = Poisson(r)", {"y": 1}, pv.ModelError, 'marginal="gamma"'),
         ('r = Beliefs(0.5, 0.4, marginal="gamma")\ny = Bernoulli(r)', {"y": 1}, pv.ModelError, 'marginal="beta"'),
         ("a = Beliefs(0, 1)\nb = Beliefs(a, sd=1)", None, pv.ModelError, "residual_sd="),
@@ -201,15 +201,13 @@ def test_a_row_with_no_outcome_may_lack_its_inputs():
         ("x = Flat(over=(100000, 100000))", None, pv.TooLargeError, "limit"),
         ("x = Normal(m, 1)", None, pv.DataError, "'m'"),
     ],
-)  # fmt: skip
+)
 def test_faults_in_models(text, data, kind, message):
     with pytest.raises(kind, match=message):
         pv.parse(text).update(data)
 
 
 def test_check_lists_everything_at_once():
-    faults = pv.parse(COUNTS + "\nx = Beliefs(0, -1)").check(
-        GOOD | {"failures": [-1, 1, 2.5], "pump": ["a", "z", "a"]}
-    )
+    faults = pv.parse(COUNTS + "\nx = Beliefs(0, -1)").check(GOOD | {"failures": [-1, 1, 2.5], "pump": ["a", "z", "a"]})
     assert len(faults) == 4
     assert pv.parse(COUNTS).check(GOOD) == []

@@ -39,9 +39,7 @@ def test_pumps(root):
 @pytest.mark.parametrize("method", ["auto", "iterated", "mcmc"])
 def test_pumps_with_a_matrix(root, method):
     model = pv.Model()
-    rate = model.add(
-        "rate", pv.Beliefs(0.7, 0.8, corr=as_matrix(10, 0.3), marginal="gamma", over=model.data("pump"))
-    )
+    rate = model.add("rate", pv.Beliefs(0.7, 0.8, corr=as_matrix(10, 0.3), marginal="gamma", over=model.data("pump")))
     model.add("failures", pv.Poisson(rate * model.data("time")))
     posterior = model.update(root / "examples/pumps/pumps.csv", method)
     assert_agrees(posterior["rate"], PUMP_MEANS, PUMP_SDS)
@@ -50,9 +48,7 @@ def test_pumps_with_a_matrix(root, method):
 
 
 def test_pumps_in_a_single_pass(root):
-    posterior = pv.load(root / "examples/pumps/pumps.pv").update(
-        root / "examples/pumps/pumps.csv", "single-pass"
-    )
+    posterior = pv.load(root / "examples/pumps/pumps.pv").update(root / "examples/pumps/pumps.csv", "single-pass")
     means = [0.0606, 0.1066, 0.0904, 0.1164, 0.5868, 0.6065, 0.7499, 0.7499, 1.2470, 1.8108]
     sds = [0.0252, 0.0790, 0.0375, 0.0302, 0.3002, 0.1363, 0.5721, 0.5721, 0.6208, 0.3969]
     assert_digits(posterior["rate"], means, sds)
@@ -90,9 +86,7 @@ def test_gamma_rates_in_a_single_pass(beliefs, failures, mean, sd):
 
 @pytest.mark.parametrize("count", [21, 200])
 def test_a_single_pass_refuses_where_there_is_no_commutative_solution(count):
-    with pytest.raises(
-        pv.IncoherentError, match=r"no commutative solution.*failures \(.*0\), failures \(.*1\)"
-    ):
+    with pytest.raises(pv.IncoherentError, match=r"no commutative solution.*failures \(.*0\), failures \(.*1\)"):
         rates(2, 2, 1, 0.6).update({"failures": [count, count], "time": 1}, "single-pass")
 
 
@@ -107,9 +101,7 @@ def test_a_single_pass_refuses_a_mean_outside_its_range():
 
 @pytest.mark.parametrize("corr", [0.7, as_matrix(4, 0.7).tolist()])
 def test_beta_chances(corr):
-    model = pv.parse(
-        f'p = Beliefs(mean=0.02, sd=0.03, corr={corr}, marginal="beta", over=4)\ny = Binomial(n, p)'
-    )
+    model = pv.parse(f'p = Beliefs(mean=0.02, sd=0.03, corr={corr}, marginal="beta", over=4)\ny = Binomial(n, p)')
     data = {"y": [0, 0, 1, 0], "n": [50, 200, 30, 0]}
     assert_agrees(
         model.update(data)["p"],
@@ -145,13 +137,9 @@ def test_readings_in_two_camps(corr):
     assert_agrees(model.update({"y": [2, 2, 2, -1.9, -1.9, -1.9]})["x"][0], -0.042, 1.841)
 
 
-@pytest.mark.parametrize(
-    ("counts", "means"), [([7, None], [1.645989, 1.587593]), ([7, 0], [1.504055, 1.035654])]
-)
+@pytest.mark.parametrize(("counts", "means"), [([7, None], [1.645989, 1.587593]), ([7, 0], [1.504055, 1.035654])])
 def test_log_gamma_guide_relationship(counts, means):
-    model = pv.parse(
-        'x = Beliefs([1, 1.2], cov=[[0.5, 0.3], [0.3, 0.4]], marginal="log-gamma")\ny = Poisson(exp(x))'
-    )
+    model = pv.parse('x = Beliefs([1, 1.2], cov=[[0.5, 0.3], [0.3, 0.4]], marginal="log-gamma")\ny = Poisson(exp(x))')
     assert_digits(model.update({"y": counts}, "single-pass")["x"], means, digits=6)
 
 

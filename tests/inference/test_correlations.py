@@ -31,9 +31,7 @@ def test_draws_have_the_stated_correlations():
     assert stats.kstest(x[:, 2], copula.gamma(1, 1.2).cdf).pvalue > 0.001
 
 
-@pytest.mark.parametrize(
-    "marginal", [stats.weibull_min(1.5, scale=[1, 2, 3]), stats.t(7), stats.Uniform(a=1, b=2)]
-)
+@pytest.mark.parametrize("marginal", [stats.weibull_min(1.5, scale=[1, 2, 3]), stats.t(7), stats.Uniform(a=1, b=2)])
 def test_a_scipy_marginal_brings_its_own_moments(marginal):
     x = prior(marginal=marginal, corr=MATRIX)["x"]
     assert_allclose(x.mean, marginal.mean(), atol=1e-7)
@@ -42,9 +40,7 @@ def test_a_scipy_marginal_brings_its_own_moments(marginal):
 
 @pytest.mark.parametrize("corr", [0.4, -0.2, 0.0])
 def test_one_number_is_exact_for_two_elements_or_equal_shapes(corr):
-    assert prior(mean=1, sd=[0.3, 1.5], corr=corr, marginal="gamma")["x"].corr()[0, 1] == pytest.approx(
-        corr, abs=1e-7
-    )
+    assert prior(mean=1, sd=[0.3, 1.5], corr=corr, marginal="gamma")["x"].corr()[0, 1] == pytest.approx(corr, abs=1e-7)
     assert_allclose(
         prior(mean=[1, 2, 3], sd=[1, 2, 3], corr=corr, marginal="gamma")["x"].corr(),
         np.where(np.eye(3), 1, corr),
@@ -57,7 +53,7 @@ def test_one_number_is_the_average_for_unlike_shapes():
     achieved = posterior["x"].corr()[np.triu_indices(50, 1)]
     assert achieved.mean() == pytest.approx(0.5, abs=1e-7)
     assert f"from {achieved.min():.3g} to {achieved.max():.3g}" in posterior.plan
-    with pytest.raises(pv.IncoherentError, match="too far from 0.6"):
+    with pytest.raises(pv.IncoherentError, match=r"too far from 0\.6"):
         prior(mean=1, sd=[0.1, 0.1, 0.1, 0.1, 5], corr=0.6, marginal="gamma")
 
 
@@ -72,9 +68,7 @@ def test_perfect_correlation_and_fixed_elements():
     model = pv.parse('x = Beliefs([2, 2, 0, 3], [1, 1, 0, 0], corr=1, marginal="gamma")\ny = Poisson(x)')
     for method in ("auto", "single-pass"):
         posterior = model.update({"y": [1, 5, 0, 2]}, method)
-        assert_allclose(
-            [posterior["x"].mean, posterior["x"].var], [[2.5, 2.5, 0, 3], [0.625, 0.625, 0, 0]], rtol=1e-6
-        )
+        assert_allclose([posterior["x"].mean, posterior["x"].var], [[2.5, 2.5, 0, 3], [0.625, 0.625, 0, 0]], rtol=1e-6)
     with pytest.raises(pv.ImpossibleEvidenceError):
         model.update({"y": [1, 5, 1, 2]})
 
@@ -101,9 +95,7 @@ def test_an_arc_from_a_non_normal_node():
 
 @pytest.mark.parametrize(("others", "taken"), [(0.1, 0.1), ("max-entropy", 0.3)])
 def test_pairs(others, taken):
-    posterior = prior(
-        mean=0, sd=1, corr=pv.Pairs(["a", "c"], ["b", "b"], [0.6, 0.5], others=others), over=list("abc")
-    )
+    posterior = prior(mean=0, sd=1, corr=pv.Pairs(["a", "c"], ["b", "b"], [0.6, 0.5], others=others), over=list("abc"))
     assert_allclose(posterior["x"].cov(), [[1, 0.6, taken], [0.6, 1, 0.5], [taken, 0.5, 1]])
     assert "unlisted correlations" in posterior.plan and f"{taken}" in posterior.plan
 

@@ -46,12 +46,10 @@ def test_correlated_sensors_with_a_gap():
 
 
 def test_a_chain_of_arcs():
-    posterior = pv.parse(
-        "a = Normal(0, 1)\nb = Normal(2 * a, 1)\nc = Normal(3 * b, 1)\ny = Normal(c, 1)"
-    ).update({"y": 47})
-    assert_allclose(
-        [moments(posterior[name]) for name in "abc"], [(6, 11 / 47), (15, 10 / 47), (46, 46 / 47)]
+    posterior = pv.parse("a = Normal(0, 1)\nb = Normal(2 * a, 1)\nc = Normal(3 * b, 1)\ny = Normal(c, 1)").update(
+        {"y": 47}
     )
+    assert_allclose([moments(posterior[name]) for name in "abc"], [(6, 11 / 47), (15, 10 / 47), (46, 46 / 47)])
 
 
 def test_large_offsets():
@@ -64,9 +62,9 @@ def test_large_offsets():
 def test_extreme_scales():
     model = pv.parse("x = Normal(0, [1e6, 1e-6])\ny = Normal(x, [1e6, 1e-6])")
     assert_allclose(model.update({"y": [2e6, 2e-6]})["x"].mean, [1e6, 1e-6], rtol=1e-12)
-    assert moments(
-        pv.parse("x = Normal(0, 1e8)\ny = Normal(x, 1)").update({"y": [3, 5]})["x"]
-    ) == pytest.approx((4, 0.5))
+    assert moments(pv.parse("x = Normal(0, 1e8)\ny = Normal(x, 1)").update({"y": [3, 5]})["x"]) == pytest.approx(
+        (4, 0.5)
+    )
 
 
 @pytest.mark.parametrize("copies", [1, 300])
@@ -84,9 +82,7 @@ def test_a_vague_prior_is_neither_lost_nor_taken_for_flat(sd, copies):
 
 
 def test_a_tiny_residual():
-    posterior = pv.parse("a = Normal(0, 1)\nb = Normal(a, 1e-10)\ny = Normal(b, 1)\ngap = b - a").update(
-        {"y": 2}
-    )
+    posterior = pv.parse("a = Normal(0, 1)\nb = Normal(a, 1e-10)\ny = Normal(b, 1)\ngap = b - a").update({"y": 2})
     assert moments(posterior["a"]) == pytest.approx((1, 0.5), rel=1e-9)
     assert posterior["gap"].sd == pytest.approx(1e-10, rel=1e-6)
 
@@ -94,9 +90,7 @@ def test_a_tiny_residual():
 def test_an_ill_conditioned_regression():
     year = np.arange(1990.0, 2020.0)
     y = np.random.default_rng(0).normal(size=30)
-    model = pv.parse(
-        "b = Flat(over=4)\nfit = b[0] + b[1] * year + b[2] * year**2 + b[3] * year**3\ny = Normal(fit, 1)"
-    )
+    model = pv.parse("b = Flat(over=4)\nfit = b[0] + b[1] * year + b[2] * year**2 + b[3] * year**3\ny = Normal(fit, 1)")
     basis = np.linalg.qr(np.vander(year - 2005, 4))[0]
     posterior = model.update({"year": year, "y": y})
     assert_allclose(moments(posterior["fit"]), (basis @ basis.T @ y, (basis**2).sum(axis=1)), atol=1e-5)
@@ -142,9 +136,7 @@ def test_a_precision_matrix(form):
     model.add("y", pv.Normal(model.add("x", pv.Normal(1.0, precision=form(precision))), 1))
     posterior = model.update({"y": y})
     assert_allclose(posterior["x"].cov(), np.linalg.inv(precision + np.eye(5)), atol=1e-12)
-    assert posterior.log_evidence == pytest.approx(
-        dense.log_density(y, 1, np.linalg.inv(precision) + np.eye(5))
-    )
+    assert posterior.log_evidence == pytest.approx(dense.log_density(y, 1, np.linalg.inv(precision) + np.eye(5)))
 
 
 @pytest.mark.parametrize("form", [np.array, sparse.csr_array])
@@ -195,7 +187,8 @@ def test_fields(size, rho, scaled):
     rng = np.random.default_rng(size)
     first, second = random_map(rng, size)
     model = pv.parse(
-        f"b = Normal(1, 2)\nu = Field(i, j, sd=0.7, rho={rho}, scaled={scaled}, over={size})\neta = b + u\ny = Normal(eta, 0.5)"
+        f"b = Normal(1, 2)\nu = Field(i, j, sd=0.7, rho={rho}, scaled={scaled}, over={size})\neta = b + u\ny = "
+        "Normal(eta, 0.5)"
     )
     y = np.where(rng.random(size) < 0.8, rng.normal(size=size), np.nan)
     posterior, seen = model.update({"i": first, "j": second, "y": y}), ~np.isnan(y)
@@ -231,9 +224,7 @@ def test_confounded_flat_effects_in_a_large_block():
     group, y = np.repeat(np.arange(200), 3), rng.normal(size=600)
     model = pv.parse("b = Flat()\na = Flat(over=group)\nlevel = b + a\ny = Normal(level, 1)")
     posterior = model.update({"group": group, "y": y})
-    assert_allclose(
-        moments(posterior["level"]), (y.reshape(200, 3).mean(axis=1), np.full(200, 1 / 3)), atol=1e-9
-    )
+    assert_allclose(moments(posterior["level"]), (y.reshape(200, 3).mean(axis=1), np.full(200, 1 / 3)), atol=1e-9)
     with pytest.raises(pv.UnidentifiedError):
         _ = posterior["a"][5].mean
 

@@ -51,8 +51,7 @@ def test_the_sparse_engine_agrees_with_the_formulae(seed):
     model, prior = random_field(rng, 150 + 60 * seed)
     chosen = rng.permutation(len(prior[0]))
     changes = [
-        random_revision(rng, prior, at, rng.uniform(0.3, 1.1))
-        for at in np.split(chosen[:30], [1, 3, 4, 9, 15, 16, 24])
+        random_revision(rng, prior, at, rng.uniform(0.3, 1.1)) for at in np.split(chosen[:30], [1, 3, 4, 9, 15, 16, 24])
     ]
     seen, values = chosen[30:50], rng.normal(size=20)
     posterior = model.update(
@@ -77,9 +76,7 @@ def test_a_random_directed_graph_agrees_with_the_formulae(seed):
         )
         arc = offset
         for parent in range(k):
-            weights.append(
-                rng.normal(size=(size, sizes[parent])) * 0.4 * (parent >= k - 4 and rng.random() < 0.5)
-            )
+            weights.append(rng.normal(size=(size, sizes[parent])) * 0.4 * (parent >= k - 4 and rng.random() < 0.5))
             arc = arc + weights[-1] @ model[f"n{parent}"] if weights[-1].any() else arc
         model.add(f"n{k}", pv.Beliefs(arc, residual_cov=residual))
         weights = np.hstack([np.zeros((size, 0)), *weights])
@@ -89,17 +86,13 @@ def test_a_random_directed_graph_agrees_with_the_formulae(seed):
         sizes.append(size)
     starts, nodes = np.cumsum([0, *sizes]), rng.permutation(50)[:8]
     changes = [random_revision(rng, (mean, variance), [starts[k]]) for k in nodes]
-    posterior = model.update(
-        {f"n{k}": revision([0], *each[1:]) for k, each in zip(nodes, changes, strict=True)}
-    )
+    posterior = model.update({f"n{k}": revision([0], *each[1:]) for k, each in zip(nodes, changes, strict=True)})
     # The whole variance is singular, so commute on the revised elements and carry that to the rest.
     at = starts[nodes]
     small = mean[at], variance[np.ix_(at, at)]
     joint = dense.commute(small, [dense.revise(small, [k], *each[1:]) for k, each in enumerate(changes)])
     expected = dense.revise((mean, variance), at, *joint)
-    assert_allclose(
-        np.concatenate([posterior[name].mean for name in posterior]), expected[0], rtol=1e-9, atol=1e-9
-    )
+    assert_allclose(np.concatenate([posterior[name].mean for name in posterior]), expected[0], rtol=1e-9, atol=1e-9)
     assert_allclose(posterior.cov(), expected[1], rtol=1e-9, atol=1e-9)
 
 
@@ -128,9 +121,7 @@ def test_a_single_pass_is_the_published_update(seed, marginal):
     n = model.data("n")
     model.add(
         "y",
-        pv.Poisson(x * n)
-        if marginal == "gamma"
-        else pv.Binomial(n, x if marginal == "beta" else pv.expit(x)),
+        pv.Poisson(x * n) if marginal == "gamma" else pv.Binomial(n, x if marginal == "beta" else pv.expit(x)),
     )
     after = conditioned(np.bincount(unit, count, size), np.bincount(unit, exposure, size))
     expected = dense.commute(
@@ -143,7 +134,7 @@ def test_a_single_pass_is_the_published_update(seed, marginal):
 def test_a_single_pass_on_linear_combinations(seed):
     rng = np.random.default_rng(seed)
     model, prior = random_field(rng, 130)
-    i, j, y = rng.permutation(130)[:12].reshape(2, 6).tolist() + [rng.poisson(2, 6)]
+    (i, j), y = rng.permutation(130)[:12].reshape(2, 6), rng.poisson(2, 6)
     model.add("y", pv.Poisson(pv.exp(0.5 * model["x"][i] - 0.3 * model["x"][j])))
     revised, z = [], np.linspace(-12, 12, 4001)
     for row in range(6):
@@ -219,9 +210,7 @@ def chain(case):
 def test_a_revision_passes_through_a_separator(chain):
     rng, prior = chain
     whole = specified(*prior).update({"x": revision(*random_revision(rng, prior, [0, 1, 2]))})
-    local = specified(prior[0][3:], prior[1][3:, 3:]).update(
-        {"x": revision(range(3), *moments(whole, slice(3, 6)))}
-    )
+    local = specified(prior[0][3:], prior[1][3:, 3:]).update({"x": revision(range(3), *moments(whole, slice(3, 6)))})
     close(local, moments(whole), at=slice(3, 9))
 
 
@@ -255,13 +244,9 @@ def test_singular_priors_and_revisions(seed):
 
 @pytest.mark.parametrize("order", [["b", "c"], ["c", "b"]])
 def test_one_revision_by_label(order):
-    model = pv.parse(
-        'x = Beliefs([1, 2, 3], cov=[[1, 0.5, 0.2], [0.5, 1, 0.5], [0.2, 0.5, 1]], over=["a", "b", "c"])'
-    )
+    model = pv.parse('x = Beliefs([1, 2, 3], cov=[[1, 0.5, 0.2], [0.5, 1, 0.5], [0.2, 0.5, 1]], over=["a", "b", "c"])')
     mean, variance = {"b": 2.2, "c": 2.8}, {"b": 0.5, "c": 0.6}
-    change = pv.Revision(
-        {k: mean[k] for k in order}, cov=[[variance[order[0]], 0.1], [0.1, variance[order[1]]]]
-    )
+    change = pv.Revision({k: mean[k] for k in order}, cov=[[variance[order[0]], 0.1], [0.1, variance[order[1]]]])
     posterior = model.update({"x": change})
     assert posterior["x"]["a"].mean == pytest.approx(1.12)
     assert_allclose(posterior["x"].cov()[0], [0.884, 0.260, 0.013], atol=5e-4)

@@ -21,9 +21,7 @@ def assert_matches(quantity, draws):
 def test_rat_tumours(real_data):
     path = real_data / "counts/rat_tumours.csv"
     y, n = pd.read_csv(path).to_numpy().T
-    model = pv.parse(
-        "mu = Normal(-2, 1)\nx = Normal(mu, 0.7, over=rows)\np = expit(x)\ntumours = Binomial(rats, p)"
-    )
+    model = pv.parse("mu = Normal(-2, 1)\nx = Normal(mu, 0.7, over=rows)\np = expit(x)\ntumours = Binomial(rats, p)")
 
     def log_likelihood(x):
         p = special.expit(x)
@@ -55,9 +53,7 @@ def test_maps(real_data, table, edges, count, exposure, level, sd, chains):
         {count} = Poisson({exposure} * exp(log_risk))
     """)
     y, offset, size = areas[count].to_numpy(), areas[exposure].to_numpy(), len(areas)
-    covariance = 1 + sd**2 * (
-        dense.field_covariance(links.i - 1, links.j - 1, size, scaled=True) + np.eye(size) / 4
-    )
+    covariance = 1 + sd**2 * (dense.field_covariance(links.i - 1, links.j - 1, size, scaled=True) + np.eye(size) / 4)
 
     def log_likelihood(x):
         expected = offset * np.exp(x)
@@ -67,7 +63,5 @@ def test_maps(real_data, table, edges, count, exposure, level, sd, chains):
     assert "iterated" in posterior.plan
     assert_matches(
         posterior["log_risk"],
-        hamiltonian.sample(
-            level, np.linalg.cholesky(covariance), log_likelihood, np.random.default_rng(0), chains
-        ),
+        hamiltonian.sample(level, np.linalg.cholesky(covariance), log_likelihood, np.random.default_rng(0), chains),
     )

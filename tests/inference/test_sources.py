@@ -19,21 +19,61 @@ def lifetime(family):
 # The marginal, the data node, its values and row k's log likelihood.
 SOURCES = {
     "poisson": (("gamma", 1, 0.9), "Poisson(x * t)", Y, lambda x, k: stats.poisson.logpmf(Y[k], x * T[k])),
-    "log link": (("normal", 0, 1.2), "Poisson(t * exp(x))", Y, lambda x, k: stats.poisson.logpmf(Y[k], np.exp(x) * T[k])),
-    "background": (("lognormal", 1, 1), "Poisson(x * t + 0.2)", Y, lambda x, k: stats.poisson.logpmf(Y[k], x * T[k] + 0.2)),
+    "log link": (
+        ("normal", 0, 1.2),
+        "Poisson(t * exp(x))",
+        Y,
+        lambda x, k: stats.poisson.logpmf(Y[k], np.exp(x) * T[k]),
+    ),
+    "background": (
+        ("lognormal", 1, 1),
+        "Poisson(x * t + 0.2)",
+        Y,
+        lambda x, k: stats.poisson.logpmf(Y[k], x * T[k] + 0.2),
+    ),
     "binomial": (("beta", 0.2, 0.2), "Binomial(6, x)", Y, lambda x, k: stats.binom.logpmf(Y[k], 6, x)),
-    "logit": (("normal", -1, 1.5), "Binomial(6, expit(x + t))", Y, lambda x, k: stats.binom.logpmf(Y[k], 6, special.expit(x + T[k]))),
-    "probit": (("normal", 0, 1), "Bernoulli(ndtr(x))", EVENT, lambda x, k: stats.bernoulli.logpmf(EVENT[k], stats.norm.cdf(x))),
-    "demand": (("gamma", 1, 0.5), "Bernoulli(1 - exp(-x * t))", EVENT, lambda x, k: stats.bernoulli.logpmf(EVENT[k], -np.expm1(-x * T[k]))),
-    "overdispersed": (("gamma", 2, 1.5), "NegativeBinomial(x, 3)", Y, lambda x, k: stats.nbinom.logpmf(Y[k], 3, 3 / (3 + x))),
+    "logit": (
+        ("normal", -1, 1.5),
+        "Binomial(6, expit(x + t))",
+        Y,
+        lambda x, k: stats.binom.logpmf(Y[k], 6, special.expit(x + T[k])),
+    ),
+    "probit": (
+        ("normal", 0, 1),
+        "Bernoulli(ndtr(x))",
+        EVENT,
+        lambda x, k: stats.bernoulli.logpmf(EVENT[k], stats.norm.cdf(x)),
+    ),
+    "demand": (
+        ("gamma", 1, 0.5),
+        "Bernoulli(1 - exp(-x * t))",
+        EVENT,
+        lambda x, k: stats.bernoulli.logpmf(EVENT[k], -np.expm1(-x * T[k])),
+    ),
+    "overdispersed": (
+        ("gamma", 2, 1.5),
+        "NegativeBinomial(x, 3)",
+        Y,
+        lambda x, k: stats.nbinom.logpmf(Y[k], 3, 3 / (3 + x)),
+    ),
     "exponential": (("gamma", 1, 0.8), "Exponential(x, event=event)", T, lifetime(lambda x: stats.expon(scale=1 / x))),
-    "weibull": (("lognormal", 2, 1), "Weibull(1.7, scale=x, censored=1 - event)", T, lifetime(lambda x: stats.weibull_min(1.7, scale=x))),
-    "shape": (("gamma", 2, 0.5), "Weibull(x, scale=1.2, event=event)", T, lifetime(lambda x: stats.weibull_min(x, scale=1.2))),
+    "weibull": (
+        ("lognormal", 2, 1),
+        "Weibull(1.7, scale=x, censored=1 - event)",
+        T,
+        lifetime(lambda x: stats.weibull_min(1.7, scale=x)),
+    ),
+    "shape": (
+        ("gamma", 2, 0.5),
+        "Weibull(x, scale=1.2, event=event)",
+        T,
+        lifetime(lambda x: stats.weibull_min(x, scale=1.2)),
+    ),
     "student": (("normal", 0, 1), "StudentT(3, x, 0.4)", Y, lambda x, k: stats.t.logpdf(Y[k], 3, x, 0.4)),
     "reading": (("gamma", 1, 0.8), "Normal(x, 0.5)", T, lambda x, k: stats.norm.logpdf(T[k], x, 0.5)),
     "spread": (("lognormal", 1, 0.5), "Normal(1, x)", Y, lambda x, k: stats.norm.logpdf(Y[k], 1, x)),
     "square": (("normal", 0.2, 1), "Normal(x**2, 0.3)", T, lambda x, k: stats.norm.logpdf(T[k], x**2, 0.3)),
-}  # fmt: skip
+}
 
 
 def beliefs(marginal, corr, over):
@@ -60,12 +100,8 @@ def test_rows_on_one_node_are_one_exact_source(name, method):
 @pytest.mark.parametrize("name", SOURCES)
 def test_a_common_factor_is_exact(name):
     marginal, node, y, log_likelihood = SOURCES[name]
-    posterior = pv.parse(beliefs(marginal, 0.6, 2) + f"y = {node}").update(
-        {"y": y[:2], "t": T[:2], "event": EVENT[:2]}
-    )
-    grid = copula.Grid(
-        marginals(marginal, 2), 0.6, lambda a, b: log_likelihood(a, 0) + log_likelihood(b, 1), 501
-    )
+    posterior = pv.parse(beliefs(marginal, 0.6, 2) + f"y = {node}").update({"y": y[:2], "t": T[:2], "event": EVENT[:2]})
+    grid = copula.Grid(marginals(marginal, 2), 0.6, lambda a, b: log_likelihood(a, 0) + log_likelihood(b, 1), 501)
     assert posterior.plan.exact
     assert_agrees(posterior["x"], *grid.marginals(), 1e-4, 1e-4)
     assert_allclose(posterior["x"].cov(), grid.covariance(), rtol=1e-3)
@@ -78,9 +114,7 @@ def test_a_matrix_of_correlations(name):
     marginal, node, y, log_likelihood = SOURCES[name]
     corr = [[1, 0.6, 0.2], [0.6, 1, 0.45], [0.2, 0.45, 1]]
     posterior = pv.parse(beliefs(marginal, corr, 3) + f"y = {node}").update({"y": y, "t": T, "event": EVENT})
-    grid = copula.Grid(
-        marginals(marginal, 3), corr, lambda *x: sum(log_likelihood(x[k], k) for k in range(3)), 81, 6
-    )
+    grid = copula.Grid(marginals(marginal, 3), corr, lambda *x: sum(log_likelihood(x[k], k) for k in range(3)), 81, 6)
     assert_agrees(posterior["x"], *grid.marginals())
     assert_evidence(posterior, grid.log_evidence)
 
@@ -90,9 +124,7 @@ def test_harsh_cases_are_right_by_default(seed):
     rng = np.random.default_rng(seed)
     sd, corr = rng.uniform(0.8, 2.5), np.where(np.eye(3), 1, rng.uniform(0.5, 0.92)).tolist()
     y, time = [0, rng.choice([0, 1, 4]), None], np.exp(rng.uniform(-1, 3, 3))
-    posterior = pv.parse(beliefs(("gamma", 1, sd), corr, 3) + "y = Poisson(x * t)").update(
-        {"y": y, "t": time}
-    )
+    posterior = pv.parse(beliefs(("gamma", 1, sd), corr, 3) + "y = Poisson(x * t)").update({"y": y, "t": time})
     grid = copula.Grid(
         marginals(("gamma", 1, sd), 3),
         corr,
@@ -107,20 +139,14 @@ def test_harsh_cases_are_right_by_default(seed):
 @pytest.mark.parametrize("method", ["auto", "single-pass"])
 @pytest.mark.parametrize("size", [2, 3])
 def test_a_source_on_several_elements_jointly(method, size):
-    posterior = pv.parse(beliefs(("gamma", 1, 0.6), 0, size) + "y = Poisson(2 * sum(x))").update(
-        {"y": 9}, method
-    )
-    grid = copula.Grid(
-        marginals(("gamma", 1, 0.6), size), 0, lambda *x: stats.poisson.logpmf(9, 2 * sum(x)), 81
-    )
+    posterior = pv.parse(beliefs(("gamma", 1, 0.6), 0, size) + "y = Poisson(2 * sum(x))").update({"y": 9}, method)
+    grid = copula.Grid(marginals(("gamma", 1, 0.6), size), 0, lambda *x: stats.poisson.logpmf(9, 2 * sum(x)), 81)
     assert_agrees(posterior["x"], *grid.marginals(), *([1e-4, 1e-4] if method == "single-pass" else []))
     assert_evidence(posterior, grid.log_evidence)
 
 
 def test_a_source_on_many_elements_is_sampled():
-    posterior = pv.parse(beliefs(("gamma", 1, 0.5), 0, 8) + "total = sum(x)\ny = Poisson(total)").update(
-        {"y": 20}
-    )
+    posterior = pv.parse(beliefs(("gamma", 1, 0.5), 0, 8) + "total = sum(x)\ny = Poisson(total)").update({"y": 20})
     # Independent gammas with one rate sum to a gamma.
     assert_agrees(posterior["total"], 52 / 5, np.sqrt(52) / 5)
     assert_evidence(posterior, stats.nbinom.logpmf(20, 32, 0.8))
@@ -161,9 +187,7 @@ def test_two_nodes_of_data_on_one_rate_are_one_source():
 
 @pytest.mark.parametrize(("count", "time"), [(10**5, 1.0), (0, 1e12), (10**9, 1e9), (3, 1e-12)])
 def test_data_far_from_the_prior(count, time):
-    posterior = pv.parse('x = Beliefs(2, 1, marginal="gamma")\ny = Poisson(x * t)').update(
-        {"y": count, "t": time}
-    )
+    posterior = pv.parse('x = Beliefs(2, 1, marginal="gamma")\ny = Poisson(x * t)').update({"y": count, "t": time})
     assert (posterior["x"].mean, posterior["x"].sd) == pytest.approx(
         np.array([4 + count, np.sqrt(4 + count)]) / (2 + time), rel=1e-5
     )
@@ -248,9 +272,7 @@ def test_scipy_distributions_and_log_densities_as_data():
         x = model.add("x", pv.Beliefs(marginal=stats.weibull_min(2)))
         model.add(
             "y",
-            {"function": laplace, "scipy": stats.laplace(x, 0.5), "explicit": pv.LogDensity(laplace, [x])}[
-                kind
-            ],
+            {"function": laplace, "scipy": stats.laplace(x, 0.5), "explicit": pv.LogDensity(laplace, [x])}[kind],
         )
         posterior = model.update({"y": [0.3, 1.9]})
         assert_agrees(posterior["x"], *grid.marginals().ravel(), 1e-3, 1e-3)

@@ -64,9 +64,7 @@ def test_arrays_are_copied_and_written_at_full_precision():
     assert pv.parse(str(model)).update()["x"].mean.tolist() == [0.1, 1 / 3]
 
 
-@pytest.mark.parametrize(
-    "definition", [lambda y: -y * y, stats.norm(0, 1), pv.Beliefs(marginal=stats.gamma(2))]
-)
+@pytest.mark.parametrize("definition", [lambda y: -y * y, stats.norm(0, 1), pv.Beliefs(marginal=stats.gamma(2))])
 def test_a_model_that_holds_python_refuses_to_be_saved(definition):
     model = pv.Model()
     model.add("y", definition)

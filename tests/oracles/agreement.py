@@ -11,9 +11,7 @@ def assert_agrees(quantity, mean, sd, on_means=0.02, on_sds=0.03, rounding=0.0):
     """
     multiple = stats.t.isf(0.0005 / np.size(quantity.mean), 15)
     mean, sd = np.asarray(mean), np.asarray(sd)
-    np.testing.assert_array_less(
-        abs(quantity.mean - mean), on_means * sd + multiple * quantity.mcse + rounding
-    )
+    np.testing.assert_array_less(abs(quantity.mean - mean), on_means * sd + multiple * quantity.mcse + rounding)
     np.testing.assert_array_less(abs(quantity.sd - sd), on_sds * sd + multiple * quantity.sd_mcse + rounding)
 
 

@@ -63,14 +63,10 @@ class Model:
             # A node named as text in cov_with or corr_with is the node itself.
             for keyword in ("cov_with", "corr_with"):
                 if links := getattr(definition, keyword, None):
-                    options[keyword] = {
-                        self[key] if isinstance(key, str) else key: each for key, each in links.items()
-                    }
+                    options[keyword] = {self[key] if isinstance(key, str) else key: each for key, each in links.items()}
             return replace(definition, **options) if options else definition
         if options:
-            raise ModelError(
-                "a derived quantity takes its shape from its parts, so it has no over= or observed=."
-            )
+            raise ModelError("a derived quantity takes its shape from its parts, so it has no over= or observed=.")
         return freeze(definition)
 
     def __getitem__(self, name: str) -> Expression:
@@ -88,18 +84,14 @@ class Model:
             self._graph = Graph(self._nodes.values())
         return self._graph
 
-    def update(
-        self, data: Any = None, method: str = "auto", rng: Any = None, *, ess: int = 2000
-    ) -> Posterior:
+    def update(self, data: Any = None, method: str = "auto", rng: Any = None, *, ess: int = 2000) -> Posterior:
         """Revise every belief by the data. With no data, this is the prior.
 
         `method` is "auto", "single-pass", "iterated" or "mcmc". Any sampling runs to `ess` effective draws,
         from the seed or generator `rng`, or from a fixed seed.
         """
         dataset, wanted = load_data(data, self.graph), whole_number(ess, "ess")
-        return Posterior(
-            self.graph, dataset, method, update(self.graph, dataset, method, generator(rng, 0), wanted)
-        )
+        return Posterior(self.graph, dataset, method, update(self.graph, dataset, method, generator(rng, 0), wanted))
 
     def check(self, data: Any = None, method: str = "auto") -> list[PreviseError]:
         """Every fault in the model and the data that can be found without updating."""
@@ -123,10 +115,7 @@ class Model:
 
     def __repr__(self) -> str:
         lines = write_nodes(self._nodes.values(), brief=True).splitlines()
-        return (
-            "\n".join(lines[:40] + [f"# and {len(lines) - 40:,} more"] * (len(lines) > 40))
-            or "# An empty model"
-        )
+        return "\n".join(lines[:40] + [f"# and {len(lines) - 40:,} more"] * (len(lines) > 40)) or "# An empty model"
 
     def __eq__(self, other: object) -> bool:
         return self is other or (isinstance(other, Model) and str(self) == str(other))
@@ -158,5 +147,5 @@ def check_file(path: Path, data: Any, method: str) -> list[PreviseError]:
 def _faults(graph: Graph, data: Any, method: str) -> list[PreviseError]:
     errors: list[PreviseError] = []
     with collecting(errors):
-        build(graph, load_data(data, graph), require_method(method) == "single-pass")
+        build(graph, load_data(data, graph), require_method(method) == "single-pass", checking=True)
     return errors

@@ -38,9 +38,7 @@ class Posterior:
         self._quantities: dict[str, Quantity] = {}
 
     def __getitem__(self, name: str | Expression) -> Quantity:
-        name = self._solution.known_name(
-            name.name if isinstance(name, Expression) and name.kind == "node" else name
-        )
+        name = self._solution.known_name(name.name if isinstance(name, Expression) and name.kind == "node" else name)
         return self._quantities.setdefault(name, Quantity(self._solution, name))
 
     def __iter__(self) -> Iterator[str]:
@@ -75,8 +73,7 @@ class Posterior:
         names, variables = list(self), self._solution.program.variables
         drawn = self._solution.draw_nodes(names, 1 if n is None else whole_number(n, "n"), generator(rng))
         shaped = {
-            name: each.T.reshape(-1, *shape_of(variables[name].axes))
-            for name, each in zip(names, drawn, strict=True)
+            name: each.T.reshape(-1, *shape_of(variables[name].axes)) for name, each in zip(names, drawn, strict=True)
         }
         return (
             shaped
@@ -93,9 +90,7 @@ class Posterior:
         return update(self._graph, self._dataset, method, generator(0), 1, observing=False)
 
     def _summary(self, level: float | None = None, most: int | None = None) -> Summary:
-        return summarise(
-            self._solution, lambda: self._prior, None if level is None else tail_chances(level), most
-        )
+        return summarise(self._solution, lambda: self._prior, None if level is None else tail_chances(level), most)
 
     def summary(self, level: float | None = None) -> pandas.DataFrame:
         """A row for each element that was not observed: prior beside revised, with an interval if `level` is given."""
@@ -111,11 +106,7 @@ class Posterior:
                     index,
                 )
             )
-        return (
-            pandas.concat(frames)
-            if frames
-            else pandas.DataFrame(columns=["node", "label", *summary.column_names])
-        )
+        return pandas.concat(frames) if frames else pandas.DataFrame(columns=["node", "label", *summary.column_names])
 
     def _closing_lines(self) -> list[str]:
         program = self._solution.program
@@ -153,9 +144,7 @@ class Posterior:
             if variable.observed is None or np.isnan(variable.observed).any():
                 found = self._solution.estimates(name)
                 columns = {"mean": found.mean, "sd": np.sqrt(found.variance)}
-                columns |= (
-                    {} if found.errors is None else {"mcse": found.errors[0], "sd_mcse": found.errors[1]}
-                )
+                columns |= {} if found.errors is None else {"mcse": found.errors[0], "sd_mcse": found.errors[1]}
                 shape = shape_of(variable.axes)
                 nodes[name] = {"labels": self[name].labels} | {
                     key: as_plain(each.reshape(shape)) for key, each in columns.items()
@@ -177,4 +166,4 @@ class Posterior:
 
 def as_plain(values: Any) -> Any:
     finite = np.isfinite(values)
-    return np.asarray(values).tolist() if finite.all() else np.where(finite, values, None).tolist()
+    return np.asarray(values).tolist() if finite.all() else np.where(finite, values, np.array(None)).tolist()

@@ -38,9 +38,7 @@ class Quantity:
 
     @cached_property
     def _estimates(self) -> Any:
-        return self._solution.require_answer(
-            self.name, slice(None) if self._picked is None else self._picked.flat
-        )
+        return self._solution.require_answer(self.name, slice(None) if self._picked is None else self._picked.flat)
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -86,14 +84,10 @@ class Quantity:
         mine = (self.name, self.elements)
         if other is None:
             return self._solution.covariance([mine])
-        other = (
-            Quantity(self._solution, self._solution.known_name(other)) if isinstance(other, str) else other
-        )
+        other = Quantity(self._solution, self._solution.known_name(other)) if isinstance(other, str) else other
         if other._solution is not self._solution:
             raise ModelError("a covariance is between two nodes of one posterior.")
-        block = self._solution.covariance([mine, (other.name, other.elements)])[
-            : len(mine[1]), len(mine[1]) :
-        ]
+        block = self._solution.covariance([mine, (other.name, other.elements)])[: len(mine[1]), len(mine[1]) :]
         return block if self._axes or other._axes else float(block[0, 0])
 
     def corr(self) -> Array:
@@ -122,17 +116,13 @@ class Quantity:
         indices: list[Value | slice] = []
         wanted = labels if isinstance(labels, tuple) else (labels,)
         if len(wanted) > len(self._axes):
-            raise ModelError(
-                f"{self.name} has {len(self._axes)} plate(s), but {len(wanted)} index(es). Remove one."
-            )
+            raise ModelError(f"{self.name} has {len(self._axes)} plate(s), but {len(wanted)} index(es). Remove one.")
         for axis, each in zip(self._axes, wanted, strict=False):
             if isinstance(each, slice) and each == slice(None):
                 indices.append(each)
                 continue
             values = as_labels(np.atleast_1d(np.array(each, object)))
-            indices.append(
-                Value((plate_of(values),) * np.ndim(each), find_labels(axis, Value((), values), self.name))
-            )
+            indices.append(Value((plate_of(values),) * np.ndim(each), find_labels(axis, Value((), values), self.name)))
         return Quantity(self._solution, self.name, pick(Value(self._axes, self.elements), indices))
 
     __iter__ = None
@@ -142,14 +132,11 @@ class Quantity:
         axes = self._solution.program.variables[self.name].axes
         for element in elements[:_SHOWN]:
             label = tuple(
-                axis.labels.values[k]
-                for axis, k in zip(axes, np.unravel_index(element, shape_of(axes)), strict=True)
+                axis.labels.values[k] for axis, k in zip(axes, np.unravel_index(element, shape_of(axes)), strict=True)
             )
             sd = float(np.sqrt(found.variance[element]))
             rows.append([element_name(self.name, label or None), figure(found.mean[element], sd), figure(sd)])
-        return ["", "mean", "sd"], rows + [[f"... and {len(elements) - _SHOWN:,} more"]] * (
-            len(elements) > _SHOWN
-        )
+        return ["", "mean", "sd"], rows + [[f"... and {len(elements) - _SHOWN:,} more"]] * (len(elements) > _SHOWN)
 
     def __repr__(self) -> str:
         return text_table(*self._cells())

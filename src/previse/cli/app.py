@@ -1,5 +1,6 @@
 """The `previse` command. The library is imported inside each command, so that help is instant."""
 
+import gc
 import sys
 from pathlib import Path
 from typing import Annotated, Any
@@ -21,9 +22,7 @@ DataPaths = Annotated[
     list[Path] | None, typer.Argument(metavar="[DATA]...", help="Tables, as CSV.", show_default=False)
 ]
 Method = Annotated[str, typer.Option(help="auto, single-pass, iterated or mcmc.")]
-Encoding = Annotated[
-    str | None, typer.Option(help="The tables' encoding, such as cp1252, if it is not UTF-8.")
-]
+Encoding = Annotated[str | None, typer.Option(help="The tables' encoding, such as cp1252, if it is not UTF-8.")]
 Out = Annotated[Path | None, typer.Option(help="Write every row to this CSV file, at full precision.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON, at full precision.")]
 Seed = Annotated[int | None, typer.Option(help="The seed of any random draws.")]
@@ -58,19 +57,13 @@ def update(
 
 
 @app.command()
-def check(
-    model: ModelPath, data: DataPaths = None, method: Method = "auto", encoding: Encoding = None
-) -> None:
+def check(model: ModelPath, data: DataPaths = None, method: Method = "auto", encoding: Encoding = None) -> None:
     """List every problem in a model and its tables, without updating."""
     from previse.api.model import check_file
     from previse.errors import raise_all
 
     raise_all(check_file(model, _tables(data, encoding), method))
-    typer.echo(
-        "No problems found."
-        if data
-        else "No problems found in the model. Give its tables to check those too."
-    )
+    typer.echo("No problems found." if data else "No problems found in the model. Give its tables to check those too.")
 
 
 @app.command()
@@ -106,6 +99,15 @@ def _options(
     ] = False,
 ) -> None:
     pass
+
+
+def launch() -> None:
+    """The program. Collecting garbage among the libraries' own objects would take a fifth of a small job."""
+    gc.set_threshold(200_000)
+    try:
+        main()
+    finally:
+        gc.freeze()
 
 
 def main(arguments: list[str] | None = None) -> None:

@@ -34,19 +34,12 @@ def report_posterior(
         print(posterior.to_text(level, None if everything else SHOWN))
 
 
-def report_draws(
-    model: Model, data: Any, count: int, seed: int | None, out: Path | None, as_json: bool
-) -> None:
+def report_draws(model: Model, data: Any, count: int, seed: int | None, out: Path | None, as_json: bool) -> None:
     prior = model._prior(data)
     draws = prior.draws(count, rng=seed)
     if as_json:
         print_json(
-            {
-                "nodes": {
-                    name: {"labels": prior[name].labels, "draws": as_plain(each)}
-                    for name, each in draws.items()
-                }
-            }
+            {"nodes": {name: {"labels": prior[name].labels, "draws": as_plain(each)} for name, each in draws.items()}}
         )
     if out is not None:
         write_csv(out, prior._simulated_rows(draws))

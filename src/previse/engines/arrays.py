@@ -26,9 +26,7 @@ def make_rows(values: Array, columns: Array, starts: Array, width: int) -> Rows:
 
 def unit_rows(columns: Array, width: int, values: Array | float = 1.0) -> Rows:
     """Row k picks `columns[k]`, times `values[k]`."""
-    return make_rows(
-        np.full(len(columns), values), columns, np.arange(len(columns) + 1, dtype=np.int32), width
-    )
+    return make_rows(np.full(len(columns), values), columns, np.arange(len(columns) + 1, dtype=np.int32), width)
 
 
 def no_rows(count: int, width: int) -> Rows:
@@ -70,8 +68,14 @@ def entry_rows(rows: Rows) -> Array:
 
 
 def take_rows(rows: Rows, index: Array) -> Rows:
-    if is_unit(rows):
-        return unit_rows(rows.indices[index], rows.shape[1], rows.data[index])
+    count, length = rows.shape[0], rows.nnz // max(rows.shape[0], 1)
+    if rows.nnz == count * length and length and (row_lengths(rows) == length).all():
+        values, columns = (
+            np.take(each.reshape(count, length), index, axis=0).ravel() for each in (rows.data, rows.indices)
+        )
+        return make_rows(values, columns, np.arange(0, len(values) + 1, length, dtype=np.int32), rows.shape[1])
+    if len(index) > 1000:
+        return rows[index]
     entries, starts = spans(rows.indptr[index], rows.indptr[index + 1])
     return make_rows(rows.data[entries], rows.indices[entries], starts, rows.shape[1])
 

@@ -11,6 +11,7 @@ from functools import cache
 from typing import Any, TypeVar
 
 import numpy as np
+import scipy.linalg  # noqa: F401  The BLAS controller sees only libraries that are already loaded.
 from threadpoolctl import ThreadpoolController
 
 Task = TypeVar("Task")
@@ -29,8 +30,6 @@ def _pool(process: int) -> ThreadPoolExecutor:
 
 @cache
 def _blas() -> ThreadpoolController:
-    import scipy.linalg  # noqa: F401  The controller only sees libraries that are already loaded.
-
     return ThreadpoolController()
 
 

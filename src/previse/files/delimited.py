@@ -51,14 +51,10 @@ def make_table(
         if len(set(headers)) < len(headers)
         else frozenset()
     )
-    return Table(
-        name and normalise(name), kind, dict(zip(headers, columns, strict=True)), size, title, lines, repeated
-    )
+    return Table(name and normalise(name), kind, dict(zip(headers, columns, strict=True)), size, title, lines, repeated)
 
 
-def read_delimited(
-    path: Path, wanted: Collection[str], encoding: str | None = None, name: str | None = None
-) -> Table:
+def read_delimited(path: Path, wanted: Collection[str], encoding: str | None = None, name: str | None = None) -> Table:
     lines = io.StringIO(read_text(path, encoding), newline="").readlines()
     separator, start = _find_header(lines, wanted)
     reader, rows, ends = (
@@ -76,26 +72,16 @@ def read_delimited(
         ) from None
     filled = np.array([bool(row and (row[0].strip() or "".join(row).strip())) for row in rows], bool)
     if not filled[1:].any():
-        raise DataError(
-            f"{path.name} has no rows of data. It needs a header, and then a row for each record."
-        )
+        raise DataError(f"{path.name} has no rows of data. It needs a header, and then a row for each record.")
     header, width = match_headers(list(rows[0]), wanted), len(rows[0])
     # In a lone column, a blank line between values is a missing value.
     kept = np.flatnonzero(filled)[1:] if width > 1 else np.arange(1, np.flatnonzero(filled)[-1] + 1)
-    if len(kept) < len(rows) - 1 or width == 1:
-        body = [rows[k] or ("",) for k in kept]
-    else:
-        body = rows[1:]
+    body = [rows[k] or ("",) for k in kept.tolist()]
     numbers = np.array(ends)[kept - 1] + start + 1
     named = max((k + 1 for k, each in enumerate(header) if each), default=width)
     if set(map(len, body)) != {width}:
         refuse_each(
-            np.array(
-                [
-                    len(row) < named or (len(row) > width and bool("".join(row[width:]).strip()))
-                    for row in body
-                ]
-            ),
+            np.array([len(row) < named or (len(row) > width and bool("".join(row[width:]).strip())) for row in body]),
             lambda k: (
                 f"line {numbers[k]} of {path.name} has {len(body[k])} cells, but the header has {width}. "
                 f"Give it one for each column, and quote any cell that holds {separator!r}."
@@ -103,7 +89,8 @@ def read_delimited(
         )
     if ends[-1] > len(ends) and sum(line.count('"') for line in lines[start:]) % 2:
         raise DataError(
-            f"line {numbers[np.argmax(np.diff(ends)[kept - 1])]} of {path.name} opens a quote that is never closed. Close it."
+            f"line {numbers[np.argmax(np.diff(ends)[kept - 1])]} of {path.name} opens a quote that is never closed. "
+            "Close it."
         )
     columns = [list(map(itemgetter(k), body)) for k in range(named)]
     return make_table(name or path.stem, "file", path.name, header[:named], columns, len(body), numbers)

@@ -45,9 +45,7 @@ class _Loader:
     def __init__(self, graph: Graph) -> None:
         self._names = graph.names
         self._table_names = {each.options.get("table") for each in graph.columns}
-        leaves = {
-            name for name, node in graph.nodes.items() if not node.is_derived and not graph.children[name]
-        }
+        leaves = {name for name, node in graph.nodes.items() if not node.is_derived and not graph.children[name]}
         #: Only inputs and childless nodes claim a header in another case.
         self._headers = leaves | {each.name for each in graph.columns}
         self.tables: list[Table] = []
@@ -64,7 +62,8 @@ class _Loader:
             self.tables.append(self._from_frame(item, name))
         else:
             raise DataError(
-                f"data must be a path, a data frame, a mapping from names to values, or a list of these, not {type(item).__name__}."
+                "data must be a path, a data frame, a mapping from names to values, or a list of these, not "
+                f"{type(item).__name__}."
             )
 
     def _add_mapping(self, mapping: Mapping[Any, Any], table: str | None) -> None:
@@ -74,14 +73,10 @@ class _Loader:
             several = isinstance(value, list | tuple) and len(value) > 0 and isinstance(value[0], Revision)
             if isinstance(value, Revision) or several:
                 if not all(isinstance(each, Revision) for each in (value if several else [value])):
-                    raise DataError(
-                        f"{key!r} mixes revisions and values. Give them in separate mappings, in a list."
-                    )
+                    raise DataError(f"{key!r} mixes revisions and values. Give them in separate mappings, in a list.")
                 self.revisions += [(names, each) for each in (value if several else [value])]
             elif len(names) != 1:
-                raise DataError(
-                    f"several names, as in {key!r}, can have only a Revision. Give values name by name."
-                )
+                raise DataError(f"several names, as in {key!r}, can have only a Revision. Give values name by name.")
             elif self._is_table(names[0], value):
                 self.add(value, names[0])
             elif isinstance(frozen := _as_value(names[0], value), np.ndarray):
@@ -92,9 +87,7 @@ class _Loader:
                 self.constants[names[0]] = frozen
         if table is not None and len(by_length) > 1:
             lengths = ", ".join(f"{next(iter(columns))} has {size}" for size, columns in by_length.items())
-            raise DataError(
-                f"the columns of the table {table!r} differ in length: {lengths}. Make them equal."
-            )
+            raise DataError(f"the columns of the table {table!r} differ in length: {lengths}. Make them equal.")
         self.tables += [
             Table(table, "arrays", columns, size, table or "the data") for size, columns in by_length.items()
         ]
@@ -103,17 +96,13 @@ class _Loader:
         if name in self._names and name not in self._table_names:
             return False
         if isinstance(value, Mapping):
-            return bool(value) and all(
-                isinstance(key, str) and np.ndim(each) > 0 for key, each in value.items()
-            )
+            return bool(value) and all(isinstance(key, str) and np.ndim(each) > 0 for key, each in value.items())
         return isinstance(value, str | os.PathLike | TableFile) or _is_frame(value)
 
     def _from_frame(self, frame: Any, name: str | None) -> Table:
         pandas = sys.modules.get("pandas")
         if pandas is not None and isinstance(frame, pandas.DataFrame):
-            levels = [
-                level for level in frame.index.names if level is not None and level not in frame.columns
-            ]
+            levels = [level for level in frame.index.names if level is not None and level not in frame.columns]
             frame = frame.reset_index(levels) if levels else frame
             headers, columns = (
                 list(map(str, frame.columns)),
@@ -140,12 +129,8 @@ def _is_frame(item: Any) -> bool:
 
 
 def _name_of(key: Any) -> str:
-    if not isinstance(key, str | Expression) or (
-        isinstance(key, Expression) and key.kind not in ("node", "data")
-    ):
-        raise DataError(
-            f"the key {key!r} is not a name. To give some labels, put a dict under the node's name."
-        )
+    if not isinstance(key, str | Expression) or (isinstance(key, Expression) and key.kind not in ("node", "data")):
+        raise DataError(f"the key {key!r} is not a name. To give some labels, put a dict under the node's name.")
     return normalise(key if isinstance(key, str) else key.name)
 
 
@@ -169,14 +154,12 @@ def _as_value(name: str, value: Any) -> Any:
     ):
         return _from_series(value)
     if isinstance(value, np.ma.MaskedArray):
-        value = value.astype(float).filled(np.nan)
+        value = np.ma.filled(value.astype(float), np.nan)
     if isinstance(value, list | tuple | range):
         array = np.array(value, dtype=object)
         kinds = set(map(type, array.flat))
         if any(issubclass(kind, list | tuple | np.ndarray) for kind in kinds):
-            raise DataError(
-                f"the rows of {name!r} differ in length. Make them equal, with None for a missing value."
-            )
+            raise DataError(f"the rows of {name!r} differ in length. Make them equal, with None for a missing value.")
         return np.array(value) if all(issubclass(kind, int | float | np.number) for kind in kinds) else array
     if (
         hasattr(value, "__array__")

@@ -28,9 +28,7 @@ def read_text(path: Path, encoding: str | None = None, kind: type[PreviseError] 
 
 
 def _not_text(path: Path, line: int, encoding: str | None, kind: type[PreviseError]) -> PreviseError:
-    option = (
-        ", or name its encoding (such as cp1252 or utf-16) with --encoding, or encoding= in pv.read_table"
-    )
+    option = ", or name its encoding (such as cp1252 or utf-16) with --encoding, or encoding= in pv.read_table"
     return kind(
         f"line {line} of {path.name} is not {encoding or 'UTF-8'} text. Save it as UTF-8{option * (kind is DataError)}."
     )

@@ -36,9 +36,7 @@ def _as_table(graph: Graph, program: Program, draws: dict[str, Array], rows: Axi
     for name, values in draws.items():
         node, axes = graph.nodes[name], program.variables[name].axes
         bound = getattr(node.definition, "observed", None)
-        is_data = (
-            not node.is_derived and (not graph.children[name] or name in rows.table.cells) and axes == (rows,)
-        )
+        is_data = not node.is_derived and (not graph.children[name] or name in rows.table.cells) and axes == (rows,)
         heading = (
             bound.name
             if isinstance(bound, Expression) and bound.kind == "data"
@@ -49,9 +47,7 @@ def _as_table(graph: Graph, program: Program, draws: dict[str, Array], rows: Axi
         places = np.broadcast_to(Value(axes, np.arange(values[0].size)).on((rows,)), rows.size)
         drawn[heading] = values.reshape(len(values), -1)[:, places]
     inputs = {
-        name: cells
-        for name, cells in rows.table.cells.items()
-        if name not in drawn and name not in program.unused
+        name: cells for name, cells in rows.table.cells.items() if name not in drawn and name not in program.unused
     }
     count = len(next(iter(draws.values())))
     yield ["draw"] * (count > 1) + [*inputs, *drawn]

@@ -10,11 +10,10 @@ from typing import Any
 import numpy as np
 
 from previse.engines.arrays import Array
-from previse.engines.beliefs.atoms import as_atoms
 from previse.engines.beliefs.belief import Belief
 from previse.engines.marginals.marginal import straightener
 from previse.engines.terms.algebra import concatenate, is_linear
-from previse.engines.terms.term import Linear, Term, linear_leaves
+from previse.engines.terms.term import Linear, Term, is_call, linear_leaves
 from previse.engines.terms.traversal import Recurse, take, taker
 from previse.errors import (
     ModelError,
@@ -109,9 +108,7 @@ class Solution:
             return Estimates.blank(size)
         mean = self.estimate(moments[0], size)
         within = mean if moments[1] is moments[0] else self.estimate(moments[1], size)
-        return replace(
-            mean, variance=mean.variance + within.mean, unidentified=mean.unidentified | within.unidentified
-        )
+        return replace(mean, variance=mean.variance + within.mean, unidentified=mean.unidentified | within.unidentified)
 
     def estimates(self, name: str) -> Estimates:
         """Elements that have no answer are NaN."""
@@ -123,9 +120,7 @@ class Solution:
                     found = self.estimate(variable.content, size)
                 else:
                     unseen = np.flatnonzero(np.isnan(variable.observed))
-                    found = self.estimate(pick(variable.content, unseen), len(unseen)).among(
-                        variable.observed
-                    )
+                    found = self.estimate(pick(variable.content, unseen), len(unseen)).among(variable.observed)
             self._estimates[name] = found.frozen()
         return self._estimates[name]
 
@@ -141,7 +136,8 @@ class Solution:
             if len(absent):
                 raise ModelError(
                     f"{label_of(name, variable.axes, absent[0])} has no finite mean and variance: it is undefined, or "
-                    "infinite, at values that its nodes can take. Ask for an interval, or give them a marginal such as gamma."
+                    "infinite, at values that its nodes can take. "
+                    "Ask for an interval, or give them a marginal such as gamma."
                 )
         return found
 
@@ -149,24 +145,21 @@ class Solution:
         names = listing([label_of(variable.node.name, variable.axes, k) for k in elements[:9]], 8)
         content = pick(variable.content, elements[:1])
         leaves = linear_leaves(
-            *map(
-                self.moments_of, content.parameters.values() if isinstance(content, Prediction) else [content]
-            )
+            *map(self.moments_of, content.parameters.values() if isinstance(content, Prediction) else [content])
         )
-        direction = min(
-            moves.indices.min() for leaf in leaves if (moves := self.belief.flat_loadings(leaf.forms)).nnz
-        )
+        direction = min(moves.indices.min() for leaf in leaves if (moves := self.belief.flat_loadings(leaf.forms)).nnz)
         moving: list[tuple[str, float]] = []
         for other in self.program.variables.values():
             if isinstance(other.content, Linear) and not other.node.is_derived:
-                column = self.belief.flat_loadings(self.moments_of(other.content).forms)[
-                    :, [direction]
-                ].tocoo()
+                column = self.belief.flat_loadings(self.moments_of(other.content).forms)[:, [direction]].tocoo()
                 moving += [
                     (label_of(other.node.name, other.axes, k), x)
                     for k, x in zip(column.row[:9], column.data, strict=False)
                 ]
-        free = f"({listing([name for name, _ in moving])}) can move along ({listing([f'{x / moving[0][1]:.4g}' for _, x in moving])})"
+        free = (
+            f"({listing([name for name, _ in moving])}) can move along "
+            f"({listing([f'{x / moving[0][1]:.4g}' for _, x in moving])})"
+        )
         return UnidentifiedError(
             f"{names}: not determined by the prior or the data{f', since {free} unseen' if moving else ''}. "
             "Give one of the flat nodes a prior, add data, or ask about a combination that is determined."
@@ -179,22 +172,21 @@ class Solution:
             raise TooLargeError(
                 f"a covariance matrix takes at most {MOST_COVARIED:,} elements, not {size:,}. Pick some labels."
             )
-        variance = np.concatenate(
-            [self.require_answer(name, elements).variance[elements] for name, elements in picks]
-        )
+        variance = np.concatenate([self.require_answer(name, elements).variance[elements] for name, elements in picks])
         contents = [pick(self.program.variables[name].content, elements) for name, elements in picks]
         means = [
             each.distribution.moments(**each.parameters) if isinstance(each, Prediction) else (each,)
             for each in contents
         ]
-        joined = concatenate([
-            each[0] if each and isinstance(each[0], Term) else np.zeros(len(elements)) for each, (_, elements) in zip(means, picks, strict=True)
-        ])  # fmt: skip
+        joined = concatenate(
+            [
+                each[0] if each and isinstance(each[0], Term) else np.zeros(len(elements))
+                for each, (_, elements) in zip(means, picks, strict=True)
+            ]
+        )
         covariance, varying = np.zeros((size, size)), np.flatnonzero(variance > 0)
         if isinstance(joined, Term) and len(varying):
-            covariance[np.ix_(varying, varying)] = self.belief.covariance(
-                self.moments_of(take(joined, varying))
-            )
+            covariance[np.ix_(varying, varying)] = self.belief.covariance(self.moments_of(take(joined, varying)))
         # An element's covariance with itself includes any noise of its own.
         codes = {name: k for k, (name, _) in enumerate(picks)}
         identity = np.concatenate([elements * len(picks) + codes[name] for name, elements in picks])
@@ -208,10 +200,7 @@ class Solution:
             result[:] = variable.observed[elements, None]
         content, at = pick(variable.content, elements), np.isnan(result[:, 0])
         for each in content.parameters.values() if isinstance(content, Prediction) else [content]:
-            if (
-                isinstance(each, Term)
-                and (lost := self.belief.unidentified(self.moments_of(each)) & at).any()
-            ):
+            if isinstance(each, Term) and (lost := self.belief.unidentified(self.moments_of(each)) & at).any():
                 raise self._unidentified(variable, elements[lost])
             at &= ~is_missing(each)
         content = pick(content, np.flatnonzero(at))
@@ -228,27 +217,19 @@ class Solution:
                 )
         return result
 
-    def draw(
-        self, contents: list[Any], sizes: list[int], count: int, rng: np.random.Generator
-    ) -> list[Array]:
+    def draw(self, contents: list[Any], sizes: list[int], count: int, rng: np.random.Generator) -> list[Array]:
         """Joint draws, each by element and draw."""
         if max(sum(sizes), self.belief.width) * count > MOST_DRAWN:
             raise TooLargeError(
                 f"{count:,} draws would hold more than {MOST_DRAWN:,} numbers. Ask for fewer at a time."
             )
-        groups = [
-            list(each.parameters.values()) if isinstance(each, Prediction) else [each] for each in contents
-        ]
-        drawn = iter(
-            self.belief.draw([self.distribution_of(each) for group in groups for each in group], count, rng)
-        )
+        groups = [list(each.parameters.values()) if isinstance(each, Prediction) else [each] for each in contents]
+        drawn = iter(self.belief.draw([self.distribution_of(each) for group in groups for each in group], count, rng))
         results = []
         for content, group, size in zip(contents, groups, sizes, strict=True):
             values = [np.broadcast_to(next(drawn), (size, count)) for _ in group]
             results.append(
-                _draw_outcome(content, values, rng)
-                if isinstance(content, Prediction)
-                else np.array(values[0])
+                _draw_outcome(content, values, rng) if isinstance(content, Prediction) else np.array(values[0])
             )
         return results
 
@@ -259,9 +240,7 @@ class Solution:
             for each in content.parameters.values() if isinstance(content, Prediction) else [content]:
                 if isinstance(each, Term) and (lost := self.belief.unidentified(self.moments_of(each))).any():
                     raise self._unidentified(variable, np.flatnonzero(lost))
-        drawn = self.draw(
-            [each.content for each in variables], [size_of(each.axes) for each in variables], count, rng
-        )
+        drawn = self.draw([each.content for each in variables], [size_of(each.axes) for each in variables], count, rng)
         return [
             values
             if each.observed is None
@@ -284,42 +263,36 @@ class Solution:
 
     @cached_property
     def plan(self) -> Plan:
-        program, width = self.program, self.belief.width
-        uncertain = {name: each for name, each in program.variables.items() if isinstance(each.content, Term)}
+        uncertain = {name: each for name, each in self.program.variables.items() if isinstance(each.content, Term)}
         nodes: list[list[str]] = [[] for _ in self._solved]
         for name, variable in uncertain.items():
             if not variable.node.is_derived:
                 for k in self.belief.parts_under(self._reduced.rewriter()(variable.content)):
                     nodes[k].append(name)
-        steps = [
-            replace(step, nodes=tuple(names))
-            for (_, step), names in zip(self._solved, nodes, strict=True)
-            if names
-        ]
-        drawn = tuple(
-            name
-            for name, each in uncertain.items()
-            if not self.belief.is_sampled(term := self.moments_of(each.content))
-            and not (isinstance(term, Linear) or (len(self._solved) == 1 and not each.node.is_derived and as_atoms(term, width)))
-            and self.estimates(name).errors is not None
-        ) if self._refit is None or any(not is_linear(straightener()(each.content)) for each in uncertain.values()) else ()  # fmt: skip
+        steps = [replace(step, nodes=tuple(at)) for (_, step), at in zip(self._solved, nodes, strict=True) if at]
+        drawn = tuple(name for name, each in uncertain.items() if self._needs_draws(each))
         if drawn:
-            steps.append(Step("quasi-random draws", False, "see .mcse for the error", drawn))
-        notes = list(dict.fromkeys(program.notes))
-        if any(isinstance(each.node.definition, Beliefs) for each in program.variables.values()):
-            notes.append(
-                "Intervals, draws and evidence need more than moments: they use the marginals and a Gaussian copula."
-            )
+            steps.append(Step("quasi-random draws", False, "with a Monte Carlo error", drawn))
+        notes = list(dict.fromkeys(self.program.notes))
+        if any(isinstance(each.node.definition, Beliefs) for each in uncertain.values()):
+            notes.append("Intervals, draws and evidence use the marginals and a Gaussian copula.")
         return Plan.of(steps, notes)
+
+    def _needs_draws(self, variable: Variable) -> bool:
+        """Whether a quantity is drawn although none of its nodes is."""
+        if variable.node.name.startswith("_") or is_call(variable.content, "marginal"):
+            return False
+        term = self.moments_of(variable.content)
+        if isinstance(term, Linear) or self.belief.is_sampled(term):
+            return False
+        return self.estimates(variable.node.name).errors is not None
 
 
 def pick(content: Any, elements: Array) -> Any:
     """Some elements of a quantity or a prediction."""
     if isinstance(content, Prediction):
         choose = taker(elements)
-        return Prediction(
-            content.distribution, {name: choose(each) for name, each in content.parameters.items()}
-        )
+        return Prediction(content.distribution, {name: choose(each) for name, each in content.parameters.items()})
     return take(content, elements)
 
 

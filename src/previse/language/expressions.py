@@ -76,19 +76,13 @@ class Expression:
     __rxor__ = __xor__
 
     def __bool__(self) -> NoReturn:
-        raise ModelError(
-            f"{self} has no truth value before an update. Use & | ~ and where(), not and, or and if."
-        )
+        raise ModelError(f"{self} has no truth value before an update. Use & | ~ and where(), not and, or and if.")
 
     def __iter__(self) -> NoReturn:
-        raise ModelError(
-            f"{self} has no length before it meets the data. Use pv.sum, pv.prod, pv.min or pv.max."
-        )
+        raise ModelError(f"{self} has no length before it meets the data. Use pv.sum, pv.prod, pv.min or pv.max.")
 
     def __float__(self) -> NoReturn:
-        raise ModelError(
-            f"{self} is not a number. Use pv.exp and its kin, or NumPy's functions, not those of math."
-        )
+        raise ModelError(f"{self} is not a number. Use pv.exp and its kin, or NumPy's functions, not those of math.")
 
     def __getitem__(self, labels: Any) -> Expression:
         return Expression("index", "", (self, *freeze(labels if isinstance(labels, tuple) else (labels,))))
@@ -120,9 +114,7 @@ class _Positions:
     whole: Expression
 
     def __getitem__(self, positions: Any) -> Expression:
-        return Expression(
-            "at", "", (self.whole, *freeze(positions if isinstance(positions, tuple) else (positions,)))
-        )
+        return Expression("at", "", (self.whole, *freeze(positions if isinstance(positions, tuple) else (positions,))))
 
 
 def too_nested() -> TooLargeError:
@@ -135,7 +127,7 @@ def too_nested() -> TooLargeError:
 def call(name: str, *arguments: Any, **options: Any) -> Expression:
     arguments = freeze(arguments)
     if name in ("add", "subtract"):
-        left, right, sign = *arguments, "+" if name == "add" else "-"
+        left, right, sign = arguments[0], arguments[1], "+" if name == "add" else "-"
         if isinstance(left, Expression) and left.kind == "chain":
             return Expression("chain", left.name + sign, (*left.arguments, right))
         return Expression("chain", sign, (left, right))
@@ -150,9 +142,7 @@ def normalise(name: str) -> str:
 def col(name: str, table: str | None = None) -> Expression:
     """A data column by any name, such as "class" or "hours run", and from one table if several have it."""
     if not isinstance(name, str) or not isinstance(table, str | None):
-        raise ModelError(
-            'col takes the names of a column and its table as text: col("hours run", table="tests").'
-        )
+        raise ModelError('col takes the names of a column and its table as text: col("hours run", table="tests").')
     return Expression("data", normalise(name), options={} if table is None else {"table": normalise(table)})
 
 
@@ -165,13 +155,7 @@ def freeze(value: Any, depth: int = 0) -> Any:
     pandas = sys.modules.get("pandas")
     if pandas is not None and isinstance(value, pandas.Series | pandas.DataFrame):
         by_position = isinstance(value.index, pandas.RangeIndex) or not value.index.is_unique
-        value = (
-            value.to_numpy()
-            if by_position
-            else value.to_dict()
-            if value.ndim == 1
-            else value.to_dict("index")
-        )
+        value = value.to_numpy() if by_position else value.to_dict() if value.ndim == 1 else value.to_dict("index")
     if isinstance(value, np.generic):
         return value.item()
     if isinstance(value, numbers.Real):

@@ -28,9 +28,7 @@ def call_function(name: str, arguments: Sequence[Any], options: Mapping[str, Any
     allowed = ["over", "by"] if name in REDUCTIONS else ["over"] * (name in ALONG_A_PLATE)
     for keyword in options:
         if keyword not in allowed:
-            raise ModelError(
-                f"{name} has no keyword {keyword!r}. {suggestion(keyword, allowed) or 'It takes none.'}"
-            )
+            raise ModelError(f"{name} has no keyword {keyword!r}. {suggestion(keyword, allowed) or 'It takes none.'}")
     if len(arguments) != _ARITY[name]:
         remedy = f" Write {name}([a, b, ...]) for several quantities." if name in REDUCTIONS else ""
         raise ModelError(f"{name} takes {_ARITY[name]} argument(s), not {len(arguments)}.{remedy}")

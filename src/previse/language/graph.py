@@ -93,6 +93,4 @@ def require_new(node: Node, nodes: dict[str, Node]) -> None:
 def require_parents(node: Node, nodes: dict[str, Node]) -> None:
     for parent in node.parents:
         if parent not in nodes:
-            raise ModelError(
-                f"{node.place}: {parent!r} is not a node of this model. {suggestion(parent, nodes)}"
-            )
+            raise ModelError(f"{node.place}: {parent!r} is not a node of this model. {suggestion(parent, nodes)}")

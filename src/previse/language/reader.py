@@ -47,11 +47,7 @@ def read_nodes(text: str, errors: list[PreviseError]) -> list[Node]:
     defined = {line.targets[0].id for line in statements if _is_definition(line)}
     nodes: dict[str, Node] = {}
     for line in statements:
-        if (
-            isinstance(line, ast.Expr)
-            and isinstance(line.value, ast.Constant)
-            and isinstance(line.value.value, str)
-        ):
+        if isinstance(line, ast.Expr) and isinstance(line.value, ast.Constant) and isinstance(line.value.value, str):
             continue
         if not _is_definition(line):
             errors.append(ModelError(f"line {line.lineno}: each line of a model is `name = expression`."))
@@ -64,9 +60,7 @@ def read_nodes(text: str, errors: list[PreviseError]) -> list[Node]:
                 require_new(node, nodes)
                 nodes[name] = node
     if not defined and not errors:
-        errors.append(
-            ModelError("the model defines nothing. Write a line such as `rate = Beliefs(mean=1, sd=0.5)`.")
-        )
+        errors.append(ModelError("the model defines nothing. Write a line such as `rate = Beliefs(mean=1, sd=0.5)`."))
     return [*nodes.values(), *(Node(name, UNREADABLE) for name in sorted(defined - set(nodes) - {"rows"}))]
 
 
@@ -83,9 +77,7 @@ def _is_definition(line: Any) -> bool:
 
 def _parse(text: str) -> list[Any]:
     if len(text) > MOST_CHARACTERS:
-        raise TooLargeError(
-            f"the model is over {MOST_CHARACTERS:,} characters long. Move its numbers to a table."
-        )
+        raise TooLargeError(f"the model is over {MOST_CHARACTERS:,} characters long. Move its numbers to a table.")
     try:
         with warnings.catch_warnings(action="ignore"):
             return list(ast.parse(textwrap.dedent(text)).body)
@@ -93,9 +85,7 @@ def _parse(text: str) -> list[Any]:
         if "too many nested" in error.msg:
             raise too_nested() from None
         where = f"line {error.lineno}: " if error.lineno else ""
-        raise ModelError(
-            f"{where}{error.msg}. Each line is `name = expression`, in Python's syntax."
-        ) from None
+        raise ModelError(f"{where}{error.msg}. Each line is `name = expression`, in Python's syntax.") from None
     except ValueError as error:
         raise ModelError(f"the model is not plain text ({error}). Save it as UTF-8.") from None
     except (MemoryError, RecursionError):
@@ -185,9 +175,7 @@ class _Translator:
             signs.append("+" if isinstance(tree.op, ast.Add) else "-")
             operands.append(tree.right)
             tree = tree.left
-        return Expression(
-            "chain", "".join(reversed(signs)), tuple(map(self._value, [tree, *reversed(operands)]))
-        )
+        return Expression("chain", "".join(reversed(signs)), tuple(map(self._value, [tree, *reversed(operands)])))
 
     def _comparison(self, tree: ast.Compare) -> Expression:
         sides = [self._value(each) for each in (tree.left, *tree.comparators)]

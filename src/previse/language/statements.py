@@ -16,7 +16,7 @@ class _Stated(type):
 
     def __init__(cls, *arguments: Any) -> None:
         super().__init__(*arguments)
-        dataclasses.dataclass(cls, frozen=True, eq=False, repr=False)  # type: ignore[call-overload]
+        dataclasses.dataclass(cls, frozen=True, eq=False, repr=False)  # type: ignore[arg-type]
         signature = inspect.signature(cls.__init__)  # type: ignore[misc]
         cls.__signature__ = signature.replace(parameters=list(signature.parameters.values())[1:])
 

@@ -101,21 +101,14 @@ class _Writer:
             case "rows":
                 return "rows" if table is None else f"{table}.rows", _ATOM
             case "data":
-                if (
-                    self._is_free(name)
-                    and self._is_free(table or name)
-                    and (table or name) not in self._defined
-                ):
+                if self._is_free(name) and self._is_free(table or name) and (table or name) not in self._defined:
                     return name if table is None else f"{table}.{name}", _ATOM
                 return self._call("col", [name], expression.options), _ATOM
             case "index" | "at":
                 whole = self.write(arguments[0], _ATOM) + ".at" * (expression.kind == "at")
                 return f"{whole}[{', '.join(map(self.write, arguments[1:]))}]", _ATOM
             case "chain":
-                rest = (
-                    f" {sign} {self.write(each, _PRODUCT)}"
-                    for sign, each in zip(name, arguments[1:], strict=True)
-                )
+                rest = (f" {sign} {self.write(each, _PRODUCT)}" for sign, each in zip(name, arguments[1:], strict=True))
                 return self.write(arguments[0], _SUM) + "".join(rest), _SUM
         if name in ("negative", "logical_not"):
             return ("-" if name == "negative" else "~") + self.write(arguments[0], _SIGN), _SIGN

@@ -29,13 +29,12 @@ class Plan(str):
     @classmethod
     def of(cls, steps: list[Step], notes: list[str]) -> Plan:
         """Steps that treat independent parts of the same nodes alike are told once."""
-        counts, merged = Counter((step.nodes, step.method) for step in steps), {}
+        counts = Counter((step.nodes, step.method) for step in steps)
+        merged: dict[tuple[tuple[str, ...], str], Step] = {}
         for step in steps:
             count = counts[step.nodes, step.method]
             told = (
-                step
-                if count == 1
-                else replace(step, detail=f"{count:,} independent parts; the first: {step.detail}")
+                step if count == 1 else replace(step, detail=f"{count:,} independent parts; the first: {step.detail}")
             )
             merged.setdefault((step.nodes, step.method), told)
         plan = cls("\n".join([*map(str, merged.values()), *notes]) or "Nothing is uncertain.")

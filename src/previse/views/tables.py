@@ -13,11 +13,7 @@ from previse.results.estimates import Summary
 
 def printable(text: str) -> str:
     """The text with its control characters spelt out, so that it cannot drive a terminal."""
-    return (
-        text
-        if text.isprintable()
-        else "".join(each if each.isprintable() else repr(each)[1:-1] for each in text)
-    )
+    return text if text.isprintable() else "".join(each if each.isprintable() else repr(each)[1:-1] for each in text)
 
 
 def figure(value: float, sd: float = math.inf) -> str:
@@ -41,9 +37,12 @@ def text_table(header: Sequence[str], rows: Sequence[Sequence[str]], text_column
     cells = [[printable(cell) for cell in row] for row in (header, *rows)]
     widths = [max(len(row[k]) for row in cells if len(row) == len(header)) for k in range(len(header))]
     return "\n".join(
-        "  ".join(cell.ljust(width) if k < text_columns else cell.rjust(width) for k, (cell, width) in enumerate(zip(row, widths, strict=False))).rstrip()
+        "  ".join(
+            cell.ljust(width) if k < text_columns else cell.rjust(width)
+            for k, (cell, width) in enumerate(zip(row, widths, strict=False))
+        ).rstrip()
         for row in cells
-    )  # fmt: skip
+    )
 
 
 def html_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
@@ -51,7 +50,9 @@ def html_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
         span = f' colspan="{len(header)}"' if len(row) < len(header) else ""
         return "<tr>" + "".join(f"<{tag}{span}>{_escape(cell)}</{tag}>" for cell in row) + "</tr>"
 
-    return f"<table><thead>{line(header, 'th')}</thead><tbody>{''.join(line(row, 'td') for row in rows)}</tbody></table>"
+    return (
+        f"<table><thead>{line(header, 'th')}</thead><tbody>{''.join(line(row, 'td') for row in rows)}</tbody></table>"
+    )
 
 
 def _escape(text: str) -> str:
@@ -64,11 +65,7 @@ def html_lines(lines: Sequence[str]) -> str:
 
 
 def element_name(node: str, label: Any) -> str:
-    return (
-        node
-        if label is None
-        else f"{node}[{', '.join(map(str, label)) if isinstance(label, tuple) else label}]"
-    )
+    return node if label is None else f"{node}[{', '.join(map(str, label)) if isinstance(label, tuple) else label}]"
 
 
 def preamble(summary: Summary) -> list[str]:
@@ -95,9 +92,7 @@ def summary_cells(summary: Summary) -> tuple[list[str], list[list[str]]]:
                 "upper": row["sd"],
             }
             cells = [
-                figure(row[name], math.inf if scales.get(name) is None else scales[name])
-                if name in row
-                else ""
+                figure(row[name], math.inf if scales.get(name) is None else scales[name]) if name in row else ""
                 for name in names
             ]
             rows.append([element_name(section.node, label), *cells])
@@ -111,11 +106,8 @@ def summary_rows(summary: Summary) -> Iterator[list[Any]]:
     names = summary.column_names
     yield ["node", "label", *names]
     for section in summary.sections:
-        labels = [
-            ", ".join(map(str, each)) if isinstance(each, tuple) else each for each in section.joined_labels
-        ]
+        labels = [", ".join(map(str, each)) if isinstance(each, tuple) else each for each in section.joined_labels]
         columns = [
-            section.columns[name].tolist() if name in section.columns else [None] * len(labels)
-            for name in names
+            section.columns[name].tolist() if name in section.columns else [None] * len(labels) for name in names
         ]
         yield from ([section.node, *row] for row in zip(labels, *columns, strict=True))

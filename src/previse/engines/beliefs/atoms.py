@@ -92,9 +92,7 @@ class Additive:
         return Additive(linear, tuple((matrix @ mix, atoms) for mix, atoms in self.mixes))
 
     def scaled(self, factor: Any) -> Additive:
-        return Additive(
-            self.linear * factor, tuple((scale_rows(mix, factor), atoms) for mix, atoms in self.mixes)
-        )
+        return Additive(self.linear * factor, tuple((scale_rows(mix, factor), atoms) for mix, atoms in self.mixes))
 
     def plus(self, other: Additive) -> Additive:
         merged: dict[int, tuple[Rows, Atoms]] = {}

@@ -50,9 +50,7 @@ class Belief:
 
     def _touched(self, forms: Rows) -> Iterator[tuple[Any, Rows]]:
         """Each part that the forms reach, with the forms in its own variables."""
-        reached = (
-            range(1) if len(self.parts) == 1 else np.flatnonzero(np.bincount(self._part_of[forms.indices]))
-        )
+        reached = range(1) if len(self.parts) == 1 else np.flatnonzero(np.bincount(self._part_of[forms.indices]))
         for k in reached if forms.nnz else ():
             yield self.parts[k], renumber(widen(forms, self.width), self.parts[k].variables)
 
@@ -67,10 +65,7 @@ class Belief:
 
     def flat_loadings(self, forms: Rows) -> Rows:
         """How forms move along the directions that nothing determines."""
-        found = [
-            part.flat_loadings(renumber(widen(forms, self.width), part.variables))
-            for part in self._flat_parts
-        ]
+        found = [part.flat_loadings(renumber(widen(forms, self.width), part.variables)) for part in self._flat_parts]
         return sparse.hstack([Rows((forms.shape[0], 0)), *found], "csr")
 
     @cached_property
@@ -100,10 +95,10 @@ class Belief:
         if additive is None:
             return found
         _, mix, atoms = additive.joined(self.width)
-        found, variance = self._atom_moments(atoms), self._spread(additive, full=False)
-        if found is None or variance is None:
+        found, spread = self._atom_moments(atoms), self._spread(additive, full=False)
+        if found is None or spread is None:
             return None
-        return self.moments(additive.linear).mean + mix @ found[0], variance
+        return self.moments(additive.linear).mean + mix @ found[0], spread
 
     def _shared_out(self, atoms: Atoms) -> list[tuple[Any, Array, Atoms]] | None:
         """Each part with its own atoms, or None if some atom's distribution is not at hand in one part."""
@@ -143,9 +138,7 @@ class Belief:
             np.zeros((size, size) if full else size),
             {id(part): (at, own) for part, at, own in shares},
         )
-        for part in {
-            id(p): p for p in [*(p for p, _, _ in shares), *(p for p, _ in self._touched(forms))]
-        }.values():
+        for part in {id(p): p for p in [*(p for p, _, _ in shares), *(p for p, _ in self._touched(forms))]}.values():
             none = np.zeros(0, np.int64)
             at, own = curved.get(id(part), (none, Atoms(Rows((0, len(part.variables))), none)))
             spread = part.spread(
@@ -188,11 +181,7 @@ class Belief:
         with np.errstate(all="ignore"):
             additive = None if self.is_sampled(term) else as_additive(term, self.width)
             found = None if additive is None else self._spread(additive, full=True)
-            return (
-                np.atleast_2d(np.cov(self._all_draws(term), bias=True))
-                if found is None
-                else 0.5 * (found + found.T)
-            )
+            return np.atleast_2d(np.cov(self._all_draws(term), bias=True)) if found is None else 0.5 * (found + found.T)
 
     def quantiles(self, term: Term, chances: Array) -> Array:
         """By element and chance. A monotone function of one form takes its quantiles from the form's."""
@@ -210,7 +199,7 @@ class Belief:
             rising, falling = (steps >= 0).all(axis=1), (steps <= 0).all(axis=1)
             if (rising | falling).all():
                 return np.where(
-                    rising[:, None], values[:, : len(chances)], values[:, len(chances) : 2 * len(chances)]
+                    np.reshape(rising, (-1, 1)), values[:, : len(chances)], values[:, len(chances) : 2 * len(chances)]
                 )
         return np.quantile(self._all_draws(term), chances, axis=1).T
 
@@ -233,25 +222,16 @@ class Belief:
         def draw(normals: Callable[[int], Array], batch: int | None) -> list[Array]:
             noise = normals(sum(sizes))
             latents = np.empty((len(wanted), noise.shape[1]))
-            for (part, at), each, share in zip(
-                places, own, np.split(noise, np.cumsum(sizes)[:-1]), strict=False
-            ):
+            for (part, at), each, share in zip(places, own, np.split(noise, np.cumsum(sizes)[:-1]), strict=False):
                 latents[at] = part.draw(each, share, batch)
-            return [
-                evaluate(term, lambda leaf: leaf.offset[:, None] + forms[id(leaf)] @ latents)
-                for term in terms
-            ]
+            return [evaluate(term, lambda leaf: leaf.offset[:, None] + forms[id(leaf)] @ latents) for term in terms]
 
         return [part for part, _ in places], draw
 
     def _batches(self, term: Term) -> Iterator[Array]:
         parts, draw = self._sampler([term])
-        breadth = max(
-            max(each.size for each in walk(term)), *(leaf.forms.nnz for leaf in linear_leaves(term)), 1
-        )
-        count = max([part.stored_draws for part in parts], default=0) or min(
-            _MOST_DRAWS, _BATCH_NUMBERS // breadth
-        )
+        breadth = max(max(each.size for each in walk(term)), *(leaf.forms.nnz for leaf in linear_leaves(term)), 1)
+        count = max([part.stored_draws for part in parts], default=0) or min(_MOST_DRAWS, _BATCH_NUMBERS // breadth)
         if count < _FEWEST_DRAWS:
             raise TooLargeError(
                 f"it needs draws of {breadth:,} numbers at once, and the limit is "
@@ -264,9 +244,7 @@ class Belief:
         return np.hstack(list(self._batches(term)))
 
     def _from_draws(self, term: Term) -> Estimate:
-        means, variances = np.moveaxis(
-            [(each.mean(axis=1), each.var(axis=1)) for each in self._batches(term)], 1, 0
-        )
+        means, variances = np.stack([(each.mean(axis=1), each.var(axis=1)) for each in self._batches(term)], axis=1)
         mean = means.mean(axis=0)
         variances = variances + (means - mean) ** 2
         variance = variances.mean(axis=0)

@@ -23,7 +23,7 @@ from previse.engines.beliefs.gaussian_part import conditioned_quantiles
 from previse.engines.beliefs.part import IntegratedPart, reported
 from previse.engines.kinematics.common_factor import Rule
 from previse.engines.kinematics.sources import Sources
-from previse.engines.kinematics.star import Star
+from previse.engines.kinematics.star import BATCH, Star
 from previse.engines.quadrature import trapezoid
 from previse.engines.quadrature.line import Cavity, integrate, window_around
 from previse.engines.quadrature.quantiles import quantiles_at_scores
@@ -85,6 +85,10 @@ class FactorPart(IntegratedPart):
             yield run, np.where(alive, mean, 0.0), np.where(alive, variance, 0.0)
 
     def moments(self, atoms: Atoms) -> tuple[Array, Array]:
+        if atoms.count > BATCH:
+            slabs = [self.moments(atoms.take(np.arange(at.start, at.stop))) for at in chunks(atoms.count, BATCH)]
+            mean, variance = np.hstack(slabs)
+            return mean, variance
         mixture = _Mixture(full=False)
         for run, mean, variance in self._given(atoms):
             mixture.add(self._rule.weights[run], mean, self._rule.weights[run] @ variance)
@@ -184,9 +188,7 @@ class FactorPart(IntegratedPart):
 
     def _hub_quantiles(self, scores: Array) -> Array:
         return (
-            quantiles_at_scores(self._hub_log_density, self._hub_window, scores.reshape(1, -1)).reshape(
-                scores.shape
-            )
+            quantiles_at_scores(self._hub_log_density, self._hub_window, scores.reshape(1, -1)).reshape(scores.shape)
             if scores.size
             else scores
         )
@@ -198,9 +200,7 @@ class FactorPart(IntegratedPart):
         star, alive = self._star, self._rule.weights > 1e-12
         w, count = self._rule.points[alive], len(units)
         found, cavity = star.condition(group, sources, units, w), star.cavity(units, w)
-        log_weights = np.log(self._rule.weights[alive, None]) + (cavity.log_scale - found.log_mass).reshape(
-            -1, count
-        )
+        log_weights = np.log(self._rule.weights[alive, None]) + (cavity.log_scale - found.log_mass).reshape(-1, count)
         ends = found.windows.reshape(len(w), count, 3)
         low, high = (
             (ends[..., 0] + shift * w[:, None]).min(axis=0),
@@ -212,7 +212,7 @@ class FactorPart(IntegratedPart):
         )
 
         def log_density(rows: Array, x: Array) -> Array:
-            total, likelihood = np.full(x.shape, -np.inf), 0.0
+            total, likelihood = np.full(x.shape, -np.inf), np.zeros(())
             for q, value in enumerate(w):
                 f = x - shift[rows, None] * value
                 if group is not None and (not q or shift.any()):
@@ -232,20 +232,14 @@ class FactorPart(IntegratedPart):
         star, points = self._star, self._rule.points
         w = self._hub_quantiles(noise[0])
         nearest = np.searchsorted(0.5 * (points[1:] + points[:-1]), w)
-        f = (
-            star.intercept[wanted, None]
-            + star.slope[wanted, None] * w
-            + np.sqrt(star.spread[wanted, None]) * noise[1:]
-        )
+        f = star.intercept[wanted, None] + star.slope[wanted, None] * w + np.sqrt(star.spread[wanted, None]) * noise[1:]
         for group, at, sources, _ in self._by_group(np.where(wanted == star.hub, -1, wanted)):
             for q in np.unique(nearest) if group is not None else ():
                 assert group is not None
                 draws, units, here = np.flatnonzero(nearest == q), wanted[at], points[q : q + 1]
                 found = star.condition(group, sources, units, here)
                 scores = noise[1:][np.ix_(at, draws)]
-                values = conditioned_quantiles(
-                    group.take(sources), star.cavity(units, here), found.windows, scores
-                )
+                values = conditioned_quantiles(group.take(sources), star.cavity(units, here), found.windows, scores)
                 regression = star.slope[units] * found.variance / star.spread[units]
                 f[np.ix_(at, draws)] = values + regression[:, None] * (w[draws] - here)
         values = (f - star.shared[wanted, None] * w) / star.own[wanted, None]
@@ -267,8 +261,6 @@ class _Mixture:
             mean = weights @ means / weight
             gaps = np.vstack([means - mean, mean - self.mean])
             shares = np.append(weights, weight * self._weight / (weight + self._weight))
-            self.spread = (
-                self.spread + within + ((gaps.T * shares) @ gaps if self._full else shares @ gaps**2)
-            )
+            self.spread = self.spread + within + ((gaps.T * shares) @ gaps if self._full else shares @ gaps**2)
             self._weight += weight
             self.mean = self.mean + gaps[-1] * (weight / self._weight)

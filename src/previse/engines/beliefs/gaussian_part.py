@@ -131,9 +131,7 @@ class GaussianPart(IntegratedPart):
         together = Rows((np.ones(mix.nnz), (cell, mix.indices)), shape=(cell.max() + 1, count))
         i, j = sparse.triu(together.T @ together, 1).coords
         own = self.gaussian.variances(scores)
-        between = 0.5 * (
-            self.gaussian.variances(take_rows(scores, i) + take_rows(scores, j)) - own[i] - own[j]
-        )
+        between = 0.5 * (self.gaussian.variances(take_rows(scores, i) + take_rows(scores, j)) - own[i] - own[j])
         upper = Rows((hermite.correlation(series[i], series[j], between), (i, j)), shape=(count, count))
         return upper + upper.T + unit_rows(np.arange(count), count, (series**2).sum(axis=1))
 
@@ -142,9 +140,7 @@ class GaussianPart(IntegratedPart):
             :, None
         ] * scores
         for at, sources, _, (group, _, cavity, windows, _) in self._tested(atoms.forms):
-            result[at] = conditioned_quantiles(
-                group.take(sources), cavity.take(sources), windows[sources], scores[at]
-            )
+            result[at] = conditioned_quantiles(group.take(sources), cavity.take(sources), windows[sources], scores[at])
         return result
 
     def noise_size(self, wanted: Array) -> int:
@@ -167,6 +163,4 @@ class GaussianPart(IntegratedPart):
 
 
 def conditioned_quantiles(group: Sources, cavity: Cavity, windows: Array, scores: Array) -> Array:
-    return quantiles_at_scores(
-        lambda rows, z: cavity.log_density(rows, z) + group.on_line(rows, z), windows, scores
-    )
+    return quantiles_at_scores(lambda rows, z: cavity.log_density(rows, z) + group.on_line(rows, z), windows, scores)

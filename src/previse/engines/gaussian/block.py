@@ -18,6 +18,7 @@ from scipy import sparse
 from previse.engines.arrays import LOG_2PI, Array, Rows, no_rows, row_lengths, stack_rows, unit_rows
 from previse.engines.gaussian.border import Projected, solve_border
 from previse.engines.gaussian.dense_cholesky import DensePattern, times
+from previse.engines.gaussian.sparse_cholesky import SparsePattern
 from previse.errors import TooLargeError
 
 #: A pivot this small beside its diagonal has lost too many digits. The second serves if too many are.
@@ -60,9 +61,7 @@ class Parameters:
         if len(parts) == 1:
             return parts[0]
         fields = ("weights", "centres", "slopes")
-        return Parameters(
-            *(np.concatenate([np.zeros(0)] + [getattr(p, name) for p in parts]) for name in fields)
-        )
+        return Parameters(*(np.concatenate([np.zeros(0)] + [getattr(p, name) for p in parts]) for name in fields))
 
     def take(self, index: Array | slice) -> Parameters:
         return Parameters(self.weights[index], self.centres[index], self.slopes[index])
@@ -107,18 +106,11 @@ def analyse(potential: Potential, source_rows: Rows | None = None) -> BlockPlan:
     lengths = row_lengths(rows)
     joining = lengths[lengths > 1].astype(float)
     pattern: Pattern
-    if (size <= 100 and count * size <= 200_000) or 30 * (joining**2).sum() > max(
-        len(joining), size
-    ) * size**2:
+    if (size <= 100 and count * size <= 200_000) or 30 * (joining**2).sum() > max(len(joining), size) * size**2:
         pattern = DensePattern(rows)
     else:
-        # Imported here, so that small models never wait for the compiler.
-        from previse.engines.gaussian.sparse_cholesky import SparsePattern
-
         pattern = SparsePattern(rows)
-    return BlockPlan(
-        potential, pattern, np.unique(potential.constraints.indices[potential.constraints.indptr[:-1]])
-    )
+    return BlockPlan(potential, pattern, np.unique(potential.constraints.indices[potential.constraints.indptr[:-1]]))
 
 
 def solve(plan: BlockPlan, increments: Parameters | None = None) -> Gaussian | None:
@@ -140,18 +132,14 @@ def solve(plan: BlockPlan, increments: Parameters | None = None) -> Gaussian | N
         return Gaussian(plan, parameters, cholesky, mean, nothing, nothing, flat, 0.0)
 
     held = _constrained_directions(cholesky, potential.constraints)
-    directions = np.hstack(
-        [cholesky.colour(held), _border_directions(cholesky, rows, parameters.weights, border)]
-    )
+    directions = np.hstack([cholesky.colour(held), _border_directions(cholesky, rows, parameters.weights, border)])
     constraints = potential.constraints
     solution = solve_border(
         Projected(times(rows, directions), times(abs(rows), abs(directions))),
         parameters.weights,
         parameters.pull(rows @ mean),
         Projected(constraints @ directions, abs(constraints) @ abs(directions)),
-        Projected(
-            potential.targets - constraints @ mean, abs(potential.targets) + abs(constraints) @ abs(mean)
-        ),
+        Projected(potential.targets - constraints @ mean, abs(potential.targets) + abs(constraints) @ abs(mean)),
         potential.may_be_flat,
     )
     if solution is None:

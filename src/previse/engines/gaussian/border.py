@@ -91,9 +91,7 @@ def _null_space(rows: Projected) -> Array:
     by_column = np.maximum(np.linalg.norm(rows.magnitudes / by_row[:, None], axis=0), 1.0)
     balanced = rows.values / by_row[:, None] / by_column
     size = len(by_column)
-    _, singular, directions = np.linalg.svd(
-        np.vstack([np.linalg.qr(balanced, "r"), np.zeros((size, size))]), False
-    )
+    _, singular, directions = np.linalg.svd(np.vstack([np.linalg.qr(balanced, "r"), np.zeros((size, size))]), False)
     return directions[singular < _CANCELLED].T / by_column[:, None]
 
 

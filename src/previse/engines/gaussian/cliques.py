@@ -33,9 +33,7 @@ class Messages(NamedTuple):
 class Potentials(NamedTuple):
     """The precision Σ weight·row′row. Its diagonal comes ready summed, by position."""
 
-    starts: Array
-    values: Array
-    weights: Array
+    weights: Array  # of the tree's rows
     diagonal: Array
     floor: Array  # a pivot that is not above this is pinned
 
@@ -54,13 +52,12 @@ def _copy(target: Array, to: int, source: Array, start: int, count: int) -> None
 
 @helper
 def _absorb_rows(tree: JunctionTree, clique: int, potentials: Potentials, front: Array, size: int) -> None:
-    for slot in range(tree.row_start[clique], tree.row_start[clique + 1]):
-        row = tree.rows[slot]
-        for a in range(potentials.starts[row] + 1, potentials.starts[row + 1]):
-            i, weighted = tree.in_clique[a], potentials.weights[row] * potentials.values[a]
-            for b in range(potentials.starts[row], a):
+    for row in range(tree.row_start[clique], tree.row_start[clique + 1]):
+        for a in range(tree.entry_start[row] + 1, tree.entry_start[row + 1]):
+            i, weighted = tree.in_clique[a], potentials.weights[row] * tree.values[a]
+            for b in range(tree.entry_start[row], a):
                 j = tree.in_clique[b]
-                front[_at(j * size + i if j < i else i * size + j)] += weighted * potentials.values[b]
+                front[_at(j * size + i if j < i else i * size + j)] += weighted * tree.values[b]
 
 
 @helper
@@ -70,9 +67,7 @@ def _absorb_message(tree: JunctionTree, child: int, messages: Messages, front: A
     for j in range(shared):
         column = tree.in_parent[_at(places + j)] * size
         for i in range(j, shared):
-            front[_at(column + tree.in_parent[_at(places + i)])] += messages.values[
-                _at(start + j * shared + i)
-            ]
+            front[_at(column + tree.in_parent[_at(places + i)])] += messages.values[_at(start + j * shared + i)]
 
 
 @helper
@@ -107,9 +102,7 @@ def _factorise(front: Array, size: int, own: int, floor: Array, pivots: Array) -
             # Bring the next block of columns up to date with all of those before it.
             ahead = BLOCK if last + BLOCK < own else own - last
             done, target = front[last:], front[last * size + last :]
-            gemm(
-                (PLAIN, TRANSPOSED, size - last, ahead, last, -1.0, done, size, done, size, 1.0, target, size)
-            )
+            gemm((PLAIN, TRANSPOSED, size - last, ahead, last, -1.0, done, size, done, size, 1.0, target, size))
     syrk((LOWER, PLAIN, shared, own, -1.0, front[own:], size, 1.0, front[own * size + own :], size))
 
 
@@ -178,12 +171,8 @@ def _invert_clique(panel: Array, front: Array, size: int, own: int, spare: Array
             _copy(spare, j * rest, panel, (first + j) * size + last, rest)
         corner, below = first * size + first, front[first * size + last :]
         trsm((RIGHT, LOWER, PLAIN, PLAIN, rest, count, 1.0, panel[corner:], size, spare, rest))
-        symm(
-            (LEFT, LOWER, rest, count, -1.0, front[last * size + last :], size, spare, rest, 0.0, below, size)
-        )
-        gemm(
-            (TRANSPOSED, PLAIN, count, count, rest, -1.0, spare, rest, below, size, 1.0, front[corner:], size)
-        )
+        symm((LEFT, LOWER, rest, count, -1.0, front[last * size + last :], size, spare, rest, 0.0, below, size))
+        gemm((TRANSPOSED, PLAIN, count, count, rest, -1.0, spare, rest, below, size, 1.0, front[corner:], size))
 
 
 @helper
@@ -193,9 +182,7 @@ def _send_down(tree: JunctionTree, child: int, messages: Messages, front: Array,
     for j in range(shared):
         column = tree.in_parent[_at(places + j)] * size
         for i in range(j, shared):
-            messages.values[_at(start + j * shared + i)] = front[
-                _at(column + tree.in_parent[_at(places + i)])
-            ]
+            messages.values[_at(start + j * shared + i)] = front[_at(column + tree.in_parent[_at(places + i)])]
 
 
 @kernel

@@ -51,6 +51,7 @@ class DenseCholesky:
     """LL′ = precision, leaving out the pinned variables; or all of them, if a pivot proves weak."""
 
     negative_pivots = 0
+    _lower: Array
 
     def __init__(self, precision: Array, scale: Array, pinned: Array, tolerance: float) -> None:
         self.scale = scale
@@ -58,9 +59,7 @@ class DenseCholesky:
         kept[pinned] = False
         if not kept.all():
             precision = precision[np.ix_(kept, kept)]
-        self._lower, failed = (
-            lapack.dpotrf(precision.T, lower=True, overwrite_a=True) if kept.any() else (precision, 0)
-        )
+        self._lower, failed = lapack.dpotrf(precision.T, lower=True, overwrite_a=True) if kept.any() else (precision, 0)
         if failed or not (np.diag(self._lower) ** 2 > tolerance * scale[kept]).all():
             kept[:], self._lower = False, np.zeros((0, 0))
         self._kept, self.left_out = kept, np.flatnonzero(~kept)
@@ -77,9 +76,7 @@ class DenseCholesky:
     def _solve(self, x: Array, transposed: str) -> Array:
         result = np.zeros(x.shape)
         if len(self._lower) and x.size:
-            result[self._kept] = solve_triangular(
-                self._lower, x[self._kept], transposed, True, check_finite=False
-            )
+            result[self._kept] = solve_triangular(self._lower, x[self._kept], transposed, True, check_finite=False)
         return result
 
     @cached_property

@@ -6,11 +6,11 @@ with its parent. Children come before parents, and variables are renumbered to *
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from previse.engines.arrays import Array, Rows
+from previse.engines.arrays import Array, Rows, make_rows, row_lengths, take_rows
 from previse.engines.gaussian.ordering import elimination_order
 from previse.engines.native.compiler import helper, kernel
 from previse.errors import TooLargeError
@@ -18,7 +18,8 @@ from previse.errors import TooLargeError
 #: Entries of the Cholesky factor. Each takes 16 bytes, with its covariance.
 MOST_ENTRIES = 500_000_000
 #: What a clique costs before any arithmetic, and what an entry of a message costs, in multiplications.
-_CLIQUE_COST, _MESSAGE_COST = 250.0, 10.0
+_CLIQUE_COST, _MESSAGE_COST = 120.0, 10.0
+_LOW = 2**32 - 1
 
 
 class JunctionTree(NamedTuple):
@@ -34,64 +35,65 @@ class JunctionTree(NamedTuple):
     separator: Array  # ascending positions
     in_parent: Array  # where each of those stands in the parent clique
     panel_start: Array  # of the clique's columns of the factor
+    # The rows that join variables, copied in the order in which cliques absorb them.
     row_start: Array
-    rows: Array  # the joining rows that each clique absorbs
-    in_clique: Array  # where each entry of a joining row stands in its clique
-
-
-class _Incidence(NamedTuple):
-    """By rank in the elimination order: the entries of joining rows that each variable is in."""
-
-    start: Array
-    entry: Array
-    lead: Array  # the rank of the first variable of that entry's row
-    row_lead: Array  # the same for each row, or −1 where it joins nothing
+    rows: Array  # their original numbers
+    entry_start: Array  # by row
+    in_clique: Array  # where each entry stands in its clique
+    values: Array
 
 
 def junction_tree(rows: Rows) -> JunctionTree:
-    """A tree in which all the variables of each row share a clique."""
-    size = rows.shape[1]
-    rank = _integers(size)
-    rank[elimination_order(rows)] = np.arange(size, dtype=np.int32)
-    incidence = _Incidence(
-        _integers(size + 2), _integers(rows.nnz), _integers(rows.nnz), _integers(rows.shape[0])
-    )
-    _list_incidence(rows.indptr, rows.indices, rank, incidence)
+    """A tree in which all the variables of each row share a clique.
 
+    On a large graph the cost is in cache misses, so lists are grouped by sorting packed pairs of integers.
+    """
+    size, joining = rows.shape[1], np.flatnonzero(row_lengths(rows) > 1)
+    links = take_rows(rows, joining)
+    rank = _integers(size)
+    rank[elimination_order(links)] = np.arange(size, dtype=np.int32)
+    ranks, leads = rank[links.indices], _integers(len(joining))
+    pairs = np.empty(links.nnz - len(joining), np.int64)
+    _pair_with_leads(links.indptr, ranks, leads, pairs, False)
+    pairs.sort()
     above, later = _integers(size, -1), _integers(size)
-    if _eliminate(incidence, above, later, _integers(size), MOST_ENTRIES) > MOST_ENTRIES:
+    if _eliminate(pairs, above, later, _integers(size, -1), MOST_ENTRIES) > MOST_ENTRIES:
         raise TooLargeError(
             f"these {size:,} quantities are so interlinked that local computation needs over "
             f"{MOST_ENTRIES:,} numbers. Use fewer links between distant parts of the graph."
         )
+
     owned, family = _integers(size, 1), _integers(size, 1)
     count = _merge(above, later, owned, family)
-    clique, parent, own_start, separator_start = (
-        _integers(size), _integers(count), _integers(count + 1), np.zeros(count + 1, np.int64),
-    )  # fmt: skip
-    _number(above, later, owned, family, clique, parent, own_start, separator_start)
-    own, shared = own_start[1:].astype(np.int64), separator_start[1:].copy()
-    np.cumsum(own_start, out=own_start)
-    np.cumsum(separator_start, out=separator_start)
+    clique, parent, own, shared = _integers(size), _integers(count), _integers(count), _integers(count)
+    _number(above, later, owned, family, clique, parent, own, shared)
+    place = _integers(size)
+    place[_sorted_by(clique)] = np.arange(size, dtype=np.int32)
+    absorber = clique[leads]
+    by_clique = _sorted_by(absorber)
+    links = take_rows(make_rows(links.data, place[ranks], links.indptr, size), by_clique)
+    separator_start = _starts(shared)
     tree = JunctionTree(
-        position=_integers(size),
+        position=place[rank],
         clique_at=np.repeat(np.arange(count, dtype=np.int32), own),
-        own_start=own_start,
+        own_start=_starts(own),
         parent=parent,
         eldest=_integers(count, -1),
         sibling=_integers(count),
         separator_start=separator_start,
         separator=_integers(separator_start[-1]),
         in_parent=_integers(separator_start[-1]),
-        panel_start=np.concatenate([[0], np.cumsum(own * (own + shared))]),
-        row_start=_integers(count + 2),
-        rows=_integers(rows.shape[0]),
-        in_clique=_integers(rows.nnz),
+        panel_start=_starts(own.astype(np.int64) * (own + shared)),
+        row_start=_starts(np.bincount(absorber, minlength=count)),
+        rows=joining[by_clique],
+        entry_start=links.indptr,
+        in_clique=_integers(links.nnz),
+        values=links.data,
     )
-    place, ranks = _integers(size), _integers(size)
-    _place(tree, clique, own_start.copy(), place, ranks, incidence.row_lead)
-    _fill_separators(tree, incidence, clique, ranks, _integers(count), _integers(count, -1))
-    np.take(place, rank, out=tree.position)
+    _pair_with_leads(links.indptr, links.indices, leads, pairs, True)
+    pairs.sort()
+    holder = np.repeat(tree.clique_at[leads], row_lengths(links))
+    _connect(tree, pairs, links.indices, holder, _integers(count), _integers(count, -1))
     return tree
 
 
@@ -99,49 +101,41 @@ def _integers(size: int, value: int = 0) -> Array:
     return np.full(size, value, np.int32) if value else np.zeros(size, np.int32)
 
 
-@helper
-def _accumulate(counts: Array) -> None:
-    for k in range(1, len(counts)):
-        counts[k] += counts[k - 1]
+def _starts(sizes: Array) -> Array:
+    return np.concatenate([[0], np.cumsum(sizes, dtype=np.int64)])
+
+
+def _sorted_by(keys: Array) -> Array:
+    """A stable argsort of small integers, several times as fast as NumPy's."""
+    return np.sort(keys.astype(np.int64) << 32 | np.arange(len(keys))) & _LOW
 
 
 @kernel
-def _list_incidence(starts: Array, columns: Array, rank: Array, incidence: _Incidence) -> None:
-    for row in range(len(starts) - 1):
-        lead = -1
-        if starts[row + 1] - starts[row] > 1:
-            lead = len(rank)
-            for entry in range(starts[row], starts[row + 1]):
-                here = rank[columns[entry]]
-                lead = here if here < lead else lead
-                incidence.start[here + 2] += 1
-        incidence.row_lead[row] = lead
-    _accumulate(incidence.start)
-    for row in range(len(starts) - 1):
-        if incidence.row_lead[row] >= 0:
-            for entry in range(starts[row], starts[row + 1]):
-                here = rank[columns[entry]]
-                slot = incidence.start[here + 1]
-                incidence.start[here + 1] = slot + 1
-                incidence.entry[slot] = entry
-                incidence.lead[slot] = incidence.row_lead[row]
+def _pair_with_leads(starts: Array, ranks: Array, leads: Array, pairs: Array, by_entry: bool) -> None:
+    """Each row's first variable, its lead; and each other variable, packed with the lead or with its entry."""
+    for row in range(len(leads)):
+        lead = starts[row]
+        for entry in range(starts[row] + 1, starts[row + 1]):
+            lead = entry if ranks[entry] < ranks[lead] else lead
+        leads[row] = ranks[lead]
+        for slot in range(starts[row], starts[row + 1] - 1):
+            entry = slot + (slot >= lead)
+            pairs[slot - row] = np.int64(ranks[entry]) << 32 | (entry if by_entry else ranks[lead])
 
 
 @kernel
-def _eliminate(incidence: _Incidence, above: Array, later: Array, seen: Array, most: int) -> int:
+def _eliminate(pairs: Array, above: Array, later: Array, seen: Array, most: int) -> int:
     """Each variable's parent in the elimination tree, and how many later neighbours it ends with."""
     total = 0
-    for variable in range(len(above)):
-        seen[variable] = variable
-        for slot in range(incidence.start[variable], incidence.start[variable + 1]):
-            node = incidence.lead[slot]
-            while seen[node] != variable:
-                if above[node] < 0:
-                    above[node] = variable
-                seen[node] = variable
-                later[node] += 1
-                total += 1
-                node = above[node]
+    for pair in pairs:
+        variable, node = np.uint32(pair >> 32), np.uint32(pair & _LOW)
+        while node != variable and seen[node] != variable:
+            if above[node] < 0:
+                above[node] = variable
+            seen[node] = variable
+            later[node] += 1
+            total += 1
+            node = np.uint32(above[node])
         if total > most:
             break
     return total
@@ -188,39 +182,15 @@ def _number(
             end -= 1
             clique[node] = end
             parent[end] = clique[up] if up >= 0 else -1
-            own_sizes[end + 1] = owned[node]
-            separator_sizes[end + 1] = later[node]
+            own_sizes[end] = owned[node]
+            separator_sizes[end] = later[node]
         else:
             clique[node] = clique[up]
         family[node] = end
 
 
-@kernel
-def _place(
-    tree: JunctionTree, clique: Array, free: Array, place: Array, ranks: Array, row_lead: Array
-) -> None:
-    """Give each variable its position, each clique its children and each row its clique."""
-    for node in range(len(clique)):
-        place[node] = free[clique[node]]
-        ranks[place[node]] = node
-        free[clique[node]] += 1
-    for child in range(len(tree.parent) - 1, -1, -1):
-        if tree.parent[child] >= 0:
-            tree.sibling[child] = tree.eldest[tree.parent[child]]
-            tree.eldest[tree.parent[child]] = child
-    for row in range(len(row_lead)):
-        if row_lead[row] >= 0:
-            row_lead[row] = clique[row_lead[row]]
-            tree.row_start[row_lead[row] + 2] += 1
-    _accumulate(tree.row_start)
-    for row in range(len(row_lead)):
-        if row_lead[row] >= 0:
-            tree.rows[tree.row_start[row_lead[row] + 1]] = row
-            tree.row_start[row_lead[row] + 1] += 1
-
-
 @helper
-def _slot(tree: JunctionTree, clique: int, position: int, filled: Array, seen: Array) -> int:
+def _slot(tree: JunctionTree, clique: Any, position: int, filled: Array, seen: Array) -> int:
     """Where a position stands, or is about to stand, in a clique."""
     if position < tree.own_start[clique + 1]:
         return position - tree.own_start[clique]
@@ -228,19 +198,22 @@ def _slot(tree: JunctionTree, clique: int, position: int, filled: Array, seen: A
 
 
 @kernel
-def _fill_separators(
-    tree: JunctionTree, incidence: _Incidence, clique: Array, ranks: Array, filled: Array, seen: Array
-) -> None:
+def _connect(tree: JunctionTree, pairs: Array, positions: Array, holder: Array, filled: Array, seen: Array) -> None:
     """A variable is in every separator on the way from a row that holds it up to its own clique."""
-    for position in range(len(ranks)):
-        variable, home = ranks[position], tree.clique_at[position]
-        for slot in range(incidence.start[variable], incidence.start[variable + 1]):
-            node = clique[incidence.lead[slot]]
-            tree.in_clique[incidence.entry[slot]] = _slot(tree, node, position, filled, seen)
-            while node != home and seen[node] != position:
-                at = tree.separator_start[node] + filled[node]
-                tree.separator[at] = position
-                tree.in_parent[at] = _slot(tree, tree.parent[node], position, filled, seen)
-                filled[node] += 1
-                seen[node] = position
-                node = tree.parent[node]
+    for child in range(len(tree.parent) - 1, -1, -1):
+        if tree.parent[child] >= 0:
+            tree.sibling[child] = tree.eldest[tree.parent[child]]
+            tree.eldest[tree.parent[child]] = child
+    for entry in range(len(positions)):
+        tree.in_clique[entry] = positions[entry] - tree.own_start[holder[entry]]
+    for pair in pairs:
+        position, entry = pair >> 32, pair & _LOW
+        node, home = np.int64(holder[entry]), tree.clique_at[position]
+        tree.in_clique[entry] = _slot(tree, node, position, filled, seen)
+        while node != home and seen[node] != position:
+            at, up = tree.separator_start[node] + filled[node], np.int64(tree.parent[node])
+            tree.separator[at] = position
+            tree.in_parent[at] = _slot(tree, up, position, filled, seen)
+            filled[node] += 1
+            seen[node] = position
+            node = up

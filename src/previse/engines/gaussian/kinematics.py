@@ -34,9 +34,7 @@ class KinematicRows:
     log_factor: float
 
 
-def kinematic_rows(
-    mean: Array, variance: Array, flat: Array, new_mean: Array, new_variance: Array
-) -> KinematicRows:
+def kinematic_rows(mean: Array, variance: Array, flat: Array, new_mean: Array, new_variance: Array) -> KinematicRows:
     """Works in coordinates ξ = T(x − m₀), in which the prior is standard normal and then flat."""
     size = len(mean)
     anchors, following = _flat_anchors(flat, size)
@@ -55,9 +53,7 @@ def kinematic_rows(
         if outside.any():
             raise Unreachable(int(np.flatnonzero(outside)[0]))
     centre = transform @ shift
-    new = factor(
-        (transform @ new_root) @ (transform @ new_root).T, ((abs(transform) @ abs(new_root)) ** 2).sum(axis=1)
-    )
+    new = factor((transform @ new_root) @ (transform @ new_root).T, ((abs(transform) @ abs(new_root)) ** 2).sum(axis=1))
     fixed = np.delete(np.arange(len(transform)), new.free)
     exact = (np.eye(len(transform)) - new.root @ new.whitener)[fixed] @ transform
     exact[abs(exact) < 1e-13 * abs(exact).max(axis=1, initial=0.0, keepdims=True)] = 0.0

@@ -24,9 +24,7 @@ class SparsePattern:
         self.order[self.tree.position] = np.arange(rows.shape[1])
 
     def describe(self) -> str:
-        return (
-            f"a junction tree of {len(self.tree.parent):,} cliques, the largest of {self.schedule.widest:,}"
-        )
+        return f"a junction tree of {len(self.tree.parent):,} cliques, the largest of {self.schedule.widest:,}"
 
     def factorise(self, weights: Array, pinned: Array, tolerance: float) -> SparseCholesky:
         return SparseCholesky(self, weights, pinned, tolerance)
@@ -41,9 +39,10 @@ class SparseCholesky:
         sums = np.zeros((rows.shape[1], 2))
         cliques.sum_diagonal(rows.indptr, rows.indices, rows.data, weights, sums)
         self.scale = sums[:, 1]
-        diagonal, floor = sums[:, 0][pattern.order], tolerance * self.scale[pattern.order]
+        diagonal, floor = np.take(sums, pattern.order, axis=0).T.copy()
+        floor *= tolerance
         floor[tree.position[pinned]] = np.inf
-        potentials = cliques.Potentials(rows.indptr, rows.data, weights, diagonal, floor)
+        potentials = cliques.Potentials(weights[tree.rows], diagonal, floor)
         self._factor, pivots = np.empty(tree.panel_start[-1]), np.empty(rows.shape[1])
         messages = cliques.Messages(plan.message_start, np.empty(plan.message_space))
 
@@ -65,11 +64,11 @@ class SparseCholesky:
 
     def whiten(self, vectors: Array) -> Array:
         """L⁻¹·vectors."""
-        return self._solve(vectors[self._pattern.order], transposed=False)
+        return self._solve(np.take(vectors, self._pattern.order, axis=0), transposed=False)
 
     def colour(self, noise: Array) -> Array:
         """L′⁻¹·noise."""
-        return self._solve(np.array(noise, order="C"), transposed=True)[self._pattern.tree.position]
+        return np.take(self._solve(np.array(noise, order="C"), transposed=True), self._pattern.tree.position, axis=0)
 
     def _solve(self, x: Array, transposed: bool) -> Array:
         tree = self._pattern.tree
@@ -89,7 +88,7 @@ class SparseCholesky:
     def variances(self, forms: Rows) -> Array:
         tree, count = self._pattern.tree, forms.shape[0]
         if row_lengths(forms).max(initial=0) <= 1:
-            each = self._invert(whole_cliques=False)[0][tree.position[forms.indices]] * forms.data**2
+            each = np.take(self._invert(whole_cliques=False)[0], forms.indices) * forms.data**2
             return each if len(each) == count else np.bincount(entry_rows(forms), each, count)
         result = np.full(count, np.nan)
         if count > 4:
@@ -102,7 +101,7 @@ class SparseCholesky:
         return result
 
     def _invert(self, whole_cliques: bool) -> tuple[Array, Array]:
-        """The variances by position and, if asked for, each clique's covariances."""
+        """The variances and, if asked for, each clique's covariances."""
         if self._selected is None or (whole_cliques and not len(self._selected[1])):
             tree, plan = self._pattern.tree, self._pattern.schedule
             variances, covariance = np.empty(len(tree.position)), np.empty(len(self._factor) * whole_cliques)
@@ -115,5 +114,5 @@ class SparseCholesky:
             with serial_blas():
                 for wave in reversed(plan.waves):
                     in_parallel(distribute, wave)
-            self._selected = variances, covariance
+            self._selected = np.take(variances, tree.position), covariance
         return self._selected

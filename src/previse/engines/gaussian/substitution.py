@@ -68,9 +68,7 @@ def substitute(potential: Potential, magnitudes: Array) -> tuple[Potential, Subs
         if not len(due):
             break
         chosen, pivots = _independent_pivots(take_rows(constraints, due), magnitudes[due] == 0)
-        shift, step, pivot_values = _solve_for(
-            take_rows(constraints, due[chosen]), targets[due[chosen]], pivots
-        )
+        shift, step, pivot_values = _solve_for(take_rows(constraints, due[chosen]), targets[due[chosen]], pivots)
         log_jacobian -= float(np.log(abs(pivot_values)).sum())
         offset += shift if basis is None else basis @ shift
         basis, kept = step if basis is None else _product(basis, step), np.delete(kept, pivots)
@@ -103,9 +101,7 @@ def _independent_pivots(constraints: Rows, structural: Array) -> tuple[Array, Ar
     # The model's own go first, so that a contradiction is laid at an observation; then short ones. Scrambled
     # ties let a chain of constraints shrink geometrically.
     priority = np.empty(count, np.int64)
-    priority[np.lexsort((scramble(np.arange(count)), -row_lengths(constraints), structural))] = np.arange(
-        count
-    )
+    priority[np.lexsort((scramble(np.arange(count)), -row_lengths(constraints), structural))] = np.arange(count)
     best_user, best_solver = np.full(width, -1), np.full(width, -1)
     np.maximum.at(best_user, column, priority[row])
     np.maximum.at(best_solver, pivots, priority)

@@ -56,8 +56,8 @@ def check(plan: BlockPlan, state: State, nodes: Atoms) -> Check:
     values = _standardised(nodes.values(np.arange(len(z)), z), weights)
 
     forms = stack_rows([group.forms for group in groups], plan.potential.size)
-    slopes = state.gaussian.covariance(forms, nodes.forms).T / sd[:, None]
-    slopes = np.split(slopes, np.cumsum([group.forms.shape[0] for group in groups])[:-1], axis=1)
+    covariances = state.gaussian.covariance(forms, nodes.forms).T / sd[:, None]
+    slopes = np.split(covariances, np.cumsum([group.forms.shape[0] for group in groups])[:-1], axis=1)
     slopes = [each.reshape(len(z), *group.keys.shape) for each, group in zip(slopes, groups, strict=True)]
     correction = _correction(state, own, slopes, _IGNORABLE / _sensitivity(values, weights))
     corrected = _normalised(np.log(np.maximum(weights, 1e-300)) + correction)
@@ -159,9 +159,7 @@ def _correction(state: State, own: list[Array], slopes: list[Array], ignorable: 
         if len(node):
             np.add.at(correction, node, _log_ratios(state, k, source, slope[node, source]))
             covered += np.bincount(node, strength[node, source], len(whole))
-    return (
-        correction * ((whole * (whole >= wanted)).sum(axis=1) / np.where(covered > 0, covered, 1.0))[:, None]
-    )
+    return correction * ((whole * (whole >= wanted)).sum(axis=1) / np.where(covered > 0, covered, 1.0))[:, None]
 
 
 def _log_ratios(state: State, k: int, sources: Array, slopes: Array) -> Array:
@@ -174,9 +172,7 @@ def _log_ratios(state: State, k: int, sources: Array, slopes: Array) -> Array:
         marginal.mean + slopes * np.tile(_GRID, len(sources))[:, None],
         marginal.covariance - slopes[:, None] * slopes[:, :, None] * (1 - 1e-8),
     )
-    cavity = Increment(
-        as_cavity(given).precision - increment.precision, given.mean, -increment.slope_at(given.mean)
-    )
+    cavity = Increment(as_cavity(given).precision - increment.precision, given.mean, -increment.slope_at(given.mean))
     log_mass = tilt(state.projection.groups[k], cavity, given, each, tolerance=3e-3).log_mass
     ratios = (log_mass - increment.log_value(given.mean)).reshape(len(sources), -1)
     return np.nan_to_num(ratios, nan=-1e300, neginf=-1e300)
@@ -196,17 +192,14 @@ def has_rival(plan: BlockPlan, state: State) -> bool:
     assert start is not None
     alone = advance(start, 1.0)
     pulls = {
-        k: ((start.tilts[k].moments.mean - start.marginals[k].mean) / start.marginals[k].sd)[:, 0]
-        for k in suspects
+        k: ((start.tilts[k].moments.mean - start.marginals[k].mean) / start.marginals[k].sd)[:, 0] for k in suspects
     }
     low, high = np.quantile(np.concatenate(list(pulls.values())), [0.25, 0.75])
     for masks in ({k: pulls[k] <= low for k in suspects}, {k: pulls[k] >= high for k in suspects}, rejected):
         increments = list(state.increments)
         for k, mask in masks.items():
             kept = (mask & (np.einsum("sii->si", alone[k].precision).min(axis=1) > 0))[:, None]
-            increments[k] = Increment(
-                alone[k].precision * kept[:, None], alone[k].centre, alone[k].slope * kept
-            )
+            increments[k] = Increment(alone[k].precision * kept[:, None], alone[k].centre, alone[k].slope * kept)
         restart = state_of(plan, state.projection, increments)
         try:
             if restart is not None and distance(state, iterate(plan, restart).state) > LIMIT:

@@ -71,9 +71,7 @@ def _times(factor: Any, value: Any) -> Any:
 
 
 def _same_link(one: tuple[Any, ...], other: tuple[Any, ...]) -> bool:
-    return one[0] is other[0] and all(
-        a is b or np.all(a == b) for a, b in zip(one[1:], other[1:], strict=True)
-    )
+    return one[0] is other[0] and all(a is b or np.all(a == b) for a, b in zip(one[1:], other[1:], strict=True))
 
 
 def recognise(log_density: Quantity) -> Affine | None:
@@ -104,9 +102,7 @@ def _recognise(term: Any, again: Recurse) -> Affine | None:
             known[0] and parts[1].kind == "exp" and not (np.any(parts[1].constant) or np.any(parts[1].slope))
         ):
             under = parts[1]
-            return replace(
-                under, weight=arguments[0] / under.weight, stretch=-under.stretch, shift=-under.shift
-            )
+            return replace(under, weight=arguments[0] / under.weight, stretch=-under.stretch, shift=-under.shift)
         case "exp" | "softplus" if not parts[0].kind:
             return parts[0].through(name)
         case "expm1" if not parts[0].kind:

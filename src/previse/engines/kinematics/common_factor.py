@@ -66,20 +66,12 @@ class _Profile:
 
     def __call__(self, w: Array) -> Array:
         star, profile = self.star, np.zeros((3, len(w)))
-        for at in (
-            star.batches(len(w), star.source_count) if star.source_count <= 8 * _SCANNED else _singly(w)
-        ):
+        for at in star.batches(len(w), star.source_count) if star.source_count <= 8 * _SCANNED else _singly(w):
             known, windows = self.windows_near(w[at][0]) if len(w[at]) == 1 else None, []
             for k, (group, units) in enumerate(star.tested):
-                found = star.condition(
-                    group, np.arange(group.count), units, w[at], windows=known and known[k]
-                )
+                found = star.condition(group, np.arange(group.count), units, w[at], windows=known[k] if known else None)
                 gain, spread = star.slope[units] / star.spread[units], star.spread[units]
-                moved = (
-                    found.mean.reshape(-1, len(units))
-                    - star.intercept[units]
-                    - star.slope[units] * w[at, None]
-                )
+                moved = found.mean.reshape(-1, len(units)) - star.intercept[units] - star.slope[units] * w[at, None]
                 profile[0, at] += found.log_mass.reshape(moved.shape).sum(axis=1)
                 profile[1, at] += (gain * moved).sum(axis=1)
                 profile[2, at] += (gain**2 * (found.variance.reshape(moved.shape) - spread)).sum(axis=1)
@@ -92,9 +84,7 @@ class _Profile:
         step = 1e-3 * scale if self.star.on_hub else np.sqrt(self.star.variance)
         below, here, above = (self.star.hub_log_density(w + k * step) for k in (-1, 0, 1))
         with np.errstate(invalid="ignore"):
-            return self(w) + np.array(
-                [here, (above - below) / (2 * step), (above - 2 * here + below) / step**2]
-            )
+            return self(w) + np.array([here, (above - below) / (2 * step), (above - 2 * here + below) / step**2])
 
 
 def _singly(w: Array) -> list[slice]:
@@ -105,9 +95,7 @@ def integrate_factor(star: Star) -> Rule:
     profile = _Profile(star)
     modes, sds = _scan(_Profile(*star.thinned(_SCANNED)))
     if star.source_count > _SCANNED:
-        modes, sds, heights = _climb(
-            profile, modes, sds, np.full(len(modes), -np.inf), np.full(len(modes), np.inf)
-        )
+        modes, sds, heights = _climb(profile, modes, sds, np.full(len(modes), -np.inf), np.full(len(modes), np.inf))
         if len(modes) == 1 and sds[0] < 0.1 * profile.reach and not star.on_hub:
             rule = _gauss_hermite(profile, modes[0], sds[0], heights[0])
             if rule is not None:
@@ -207,10 +195,7 @@ def _lattice(profile: _Profile, modes: Array, sds: Array) -> Rule:
         rule = _rule(star, origin + spacing * known, np.log(spacing), values, spacing)
         alive = known[rule.weights > np.exp(-_DEPTH)]
         wanted = np.concatenate(
-            [
-                (alive[~np.isin(alive + side, known), None] + side * np.arange(1, stride + 1)).ravel()
-                for side in (-1, 1)
-            ]
+            [(alive[~np.isin(alive + side, known), None] + side * np.arange(1, stride + 1)).ravel() for side in (-1, 1)]
         )
         if len(wanted):
             continue

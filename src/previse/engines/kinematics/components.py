@@ -39,8 +39,7 @@ class Components:
     def __init__(self, potential: Potential, groups: list[Sources]) -> None:
         self._potential, self._groups = potential, groups
         joint = [
-            make_rows(g.forms.data, g.forms.indices, g.forms.indptr[:: g.dimension], potential.size)
-            for g in groups
+            make_rows(g.forms.data, g.forms.indices, g.forms.indptr[:: g.dimension], potential.size) for g in groups
         ]
         self._links = [potential.rows, potential.constraints, *joint]
         self.label = np.arange(potential.size, dtype=np.int32)
@@ -48,9 +47,7 @@ class Components:
             _unite(rows.indptr.astype(np.int32), rows.indices.astype(np.int32, copy=False), self.label)
         self.size = np.bincount(self.label, minlength=potential.size)
         self._owners = [self.owner(rows) for rows in self._links]
-        self.sources = np.bincount(
-            np.concatenate([self.label[:0], *self._owners[2:]]), minlength=potential.size
-        )
+        self.sources = np.bincount(np.concatenate([self.label[:0], *self._owners[2:]]), minlength=potential.size)
 
     def owner(self, rows: Rows) -> Array:
         """The part of each row's first variable, or −1."""
@@ -79,18 +76,14 @@ class Components:
             potential.may_be_flat,
         )
         taken = [group.take(at) for group, at in zip(self._groups, sources, strict=True) if len(at)]
-        return Piece(
-            variables, part, [replace(group, forms=renumber(group.forms, variables)) for group in taken]
-        )
+        return Piece(variables, part, [replace(group, forms=renumber(group.forms, variables)) for group in taken])
 
     def hubs(self) -> Array:
         """By label: the variable given which the part's others are independent, with a source each at most; or −1."""
         size, rows = len(self.label), stack_rows([self._links[0], *self._links[2:]], len(self.label))
         lengths = row_lengths(rows)
         pairs = np.flatnonzero(lengths == 2)
-        degree = np.bincount(
-            rows.indices[np.concatenate([rows.indptr[pairs], rows.indptr[pairs] + 1])], minlength=size
-        )
+        degree = np.bincount(rows.indices[np.concatenate([rows.indptr[pairs], rows.indptr[pairs] + 1])], minlength=size)
         links = np.bincount(self.label, degree, size) // 2
         hub = np.full(size, -1)
         central = np.flatnonzero((degree == links[self.label]) & (degree > 0))[::-1]

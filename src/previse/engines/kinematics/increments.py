@@ -133,9 +133,7 @@ class Projection:
     def coordinates(self) -> list[slice]:
         """The rows that are each group's own forms."""
         starts = np.cumsum([0] + [g.count * (g.dimension + len(_pairs(g))) for g in self.groups])
-        return [
-            slice(start, start + g.count * g.dimension) for start, g in zip(starts, self.groups, strict=False)
-        ]
+        return [slice(start, start + g.count * g.dimension) for start, g in zip(starts, self.groups, strict=False)]
 
 
 def _pairs(group: Sources) -> list[tuple[int, int]]:
@@ -147,6 +145,4 @@ def _rough_sds(group: Sources, potential: Potential) -> Array:
     if group.dimension == 1:
         return np.ones((1, 1))
     precision = potential.rows.power(2).T @ abs(potential.parameters.weights)
-    return np.sqrt(group.forms.power(2) @ (1 / np.where(precision > 0, precision, 1.0))).reshape(
-        group.count, -1
-    )
+    return np.sqrt(group.forms.power(2) @ (1 / np.where(precision > 0, precision, 1.0))).reshape(group.count, -1)

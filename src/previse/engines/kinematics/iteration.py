@@ -37,9 +37,7 @@ class State:
     @cached_property
     def tilts(self) -> list[Tilt]:
         tilts = []
-        for group, cavity, marginal in zip(
-            self.projection.groups, self.cavities, self.marginals, strict=True
-        ):
+        for group, cavity, marginal in zip(self.projection.groups, self.cavities, self.marginals, strict=True):
             tilts.append(tilt(group, cavity, marginal))
             require_done(group, np.arange(group.count), tilts[-1].status)
         return tilts
@@ -77,14 +75,8 @@ def state_of(plan: BlockPlan, projection: Projection, increments: list[Increment
     marginals = projection.marginals(gaussian)
     if not all((least_eigenvalue(each.covariance) > 1e-12).all() for each in marginals):
         return None
-    cavities = [
-        increment.removed_from(marginal) for increment, marginal in zip(increments, marginals, strict=True)
-    ]
-    return (
-        State(projection, gaussian, increments, marginals, cavities)
-        if all(map(is_proper, cavities))
-        else None
-    )
+    cavities = [increment.removed_from(marginal) for increment, marginal in zip(increments, marginals, strict=True)]
+    return State(projection, gaussian, increments, marginals, cavities) if all(map(is_proper, cavities)) else None
 
 
 def first_state(plan: BlockPlan, projection: Projection) -> State | None:

@@ -105,9 +105,7 @@ class SufficientLikelihood:
 
 
 @kernel
-def _sufficient(
-    exponential: bool, statistics: tuple[Array, ...], sources: Array, points: Array, out: Array
-) -> None:
+def _sufficient(exponential: bool, statistics: tuple[Array, ...], sources: Array, points: Array, out: Array) -> None:
     for row in range(len(sources)):
         source, g, logs = sources[row], points[row], out[row]
         constant, count, exposure = statistics[0][source], statistics[1][source], statistics[2][source]
@@ -133,9 +131,7 @@ def summarise(pieces: list[RowTerms], count: int) -> SufficientLikelihood | None
     one_row_each = len(source) == count
 
     def by_row(field: Any) -> Array:
-        columns = [
-            np.broadcast_to(field(each), len(piece.source)) for each, piece in zip(forms, pieces, strict=True)
-        ]
+        columns = [np.broadcast_to(field(each), len(piece.source)) for each, piece in zip(forms, pieces, strict=True)]
         return np.concatenate(columns) if len(columns) > 1 else columns[0]
 
     def total(values: Array) -> Array:

@@ -88,10 +88,7 @@ class _Swarm:
         centred, rise = logs - logs.max(axis=1, keepdims=True), 1.0 - self.heat
         while True:
             weights = np.exp(rise * centred)
-            if (
-                np.mean(weights.sum(axis=1) ** 2 / (weights**2).sum(axis=1))
-                >= 0.7 * np.isfinite(logs).sum() / ISLANDS
-            ):
+            if np.mean(weights.sum(axis=1) ** 2 / (weights**2).sum(axis=1)) >= 0.7 * np.isfinite(logs).sum() / ISLANDS:
                 break
             rise *= 0.8
         self.heat = 1.0 if rise == 1.0 - self.heat else self.heat + rise
@@ -134,6 +131,7 @@ class _Swarm:
             self._step = min(1.0, self._step * np.exp(2.5 * (accepted - 0.8)))
 
     def _leap(self, at: slice, rng: np.random.Generator, leaps: int) -> Array:
+        noise: Array
         noise, log_ratio, force = self.noise[:, at], self.log_ratio[at], self._force[:, at]
         frame = self._frame
         position = noise if frame is None else np.linalg.solve(frame[1], noise - frame[0])
@@ -183,9 +181,7 @@ def sample(
             draws = np.empty((size, ISLANDS, total // count, count // ISLANDS))
             for turn in range(draws.shape[2]):
                 swarm.move()
-                draws[:, :, turn] = (gaussian.mean[:, None] + gaussian.colour(swarm.noise)).reshape(
-                    size, ISLANDS, -1
-                )
+                draws[:, :, turn] = (gaussian.mean[:, None] + gaussian.colour(swarm.noise)).reshape(size, ISLANDS, -1)
             draws = draws.reshape(size, ISLANDS, -1)
             effective = _effective_size(draws)
             if effective >= wanted:

@@ -12,9 +12,7 @@ from previse.engines.kinematics.sources import Sources
 from previse.engines.kinematics.tilting import as_cavity, require_done, tilt
 
 
-def condition_once(
-    group: Sources, prior: Moments, cavity: Increment, stated: list[Atoms]
-) -> tuple[Increment, float]:
+def condition_once(group: Sources, prior: Moments, cavity: Increment, stated: list[Atoms]) -> tuple[Increment, float]:
     """The increments, and the log of the factor that gives each its source's mass.
 
     `stated` gives, for the forms that are non-normal quantities, the standardised quantity at each score.

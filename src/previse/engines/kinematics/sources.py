@@ -68,13 +68,9 @@ def gather_sources(observed: list[Observations], book: FormBook) -> list[Sources
     """Rows that bear on the same forms are one source, whichever node they come from."""
     dimensions = [(each.keys != NO_FORM).sum(axis=1) for each in observed]
     groups = []
-    for dimension in sorted(
-        {int(size) for each in dimensions for size in np.flatnonzero(np.bincount(each))} - {0}
-    ):
+    for dimension in sorted({int(size) for each in dimensions for size in np.flatnonzero(np.bincount(each))} - {0}):
         rows = [np.flatnonzero(each == dimension) for each in dimensions]
-        keys = np.concatenate(
-            [o.keys[at, :dimension] for o, at in zip(observed, rows, strict=True) if len(at)]
-        )
+        keys = np.concatenate([o.keys[at, :dimension] for o, at in zip(observed, rows, strict=True) if len(at)])
         first, source = distinct(keys[:, 0]) if dimension == 1 else distinct_tuples(*keys.T)
         sources = np.split(source, np.cumsum([len(at) for at in rows])[:-1])
         for members, holders in _by_holders(sources, len(first)):
@@ -89,9 +85,7 @@ def gather_sources(observed: list[Observations], book: FormBook) -> list[Sources
                 first_row[owner[::-1]] = at[::-1]
             sufficient = summarise(pieces, len(members)) if dimension == 1 else None
             own, likelihood = keys[first[members]], sufficient or RowLikelihood(pieces, len(members))
-            groups.append(
-                Sources(book.forms(own.ravel()), own, likelihood, np.arange(len(own)), holders[0], first_row)
-            )
+            groups.append(Sources(book.forms(own.ravel()), own, likelihood, np.arange(len(own)), holders[0], first_row))
     return groups
 
 
@@ -108,6 +102,4 @@ def _by_holders(sources: list[Array], count: int) -> list[tuple[Array, list[int]
         holders += [[*holders[each], k] for each in before]
     order = np.argsort(label, kind="stable")
     labels, starts = np.unique(label[order], return_index=True)
-    return [
-        (members, holders[each]) for each, members in zip(labels, np.split(order, starts[1:]), strict=True)
-    ]
+    return [(members, holders[each]) for each, members in zip(labels, np.split(order, starts[1:]), strict=True)]

@@ -15,7 +15,7 @@ from previse.engines.quadrature.line import Cavity, Integrals, integrate
 from previse.engines.threads import chunks
 
 #: Units × values of w that are integrated in one call.
-BATCH = 2**20
+BATCH = 2**17
 
 
 @dataclass(frozen=True)
@@ -130,7 +130,7 @@ def make_star(potential: Potential, groups: list[Sources], hub: int) -> Star | N
                 *(x[~central] for x in (units, mine, hubs)),
             )
         own[units], shared[units] = mine, hubs
-        tested += [(group, units)] if len(units) else []
+        tested += [(group.take(np.arange(at.start, at.stop)), units[at]) for at in chunks(len(units), BATCH)]
     log_normaliser = numbers.log_potential(start + along * mean) + log_volume
     return Star(
         hub, mean, 1 / hub_precision, log_normaliser,

@@ -42,9 +42,7 @@ class Tilt:
 
 
 def line_cavity(cavity: Increment) -> Cavity:
-    return Cavity(
-        cavity.centre[:, 0], cavity.precision[:, 0, 0], cavity.slope[:, 0], np.zeros(len(cavity.slope))
-    )
+    return Cavity(cavity.centre[:, 0], cavity.precision[:, 0, 0], cavity.slope[:, 0], np.zeros(len(cavity.slope)))
 
 
 def first_windows(group: Sources, cavity: Cavity, near: tuple[Array, Array] | None = None) -> Array:
@@ -90,9 +88,7 @@ def tilt(
 
     def log_integrand(rows: Array, points: Array) -> Array:
         gaps = points - cavity.centre[rows].T[:, :, None]
-        pull = cavity.slope[rows].T[:, :, None] - 0.5 * np.einsum(
-            "sij,jsp->isp", cavity.precision[rows], gaps
-        )
+        pull = cavity.slope[rows].T[:, :, None] - 0.5 * np.einsum("sij,jsp->isp", cavity.precision[rows], gaps)
         return log_likelihood(rows, points) + (gaps * pull).sum(axis=0)
 
     joint = integrate_jointly(log_integrand, near.mean, near.covariance, report, 10 * tolerance)

@@ -11,6 +11,7 @@ from scipy import special
 from previse.engines.arrays import LOG_2PI, Array
 from previse.engines.marginals import shapes
 from previse.engines.marginals.marginal import Marginal
+from previse.engines.marginals.tables import QuantileTable
 from previse.engines.terms.algebra import apply
 
 
@@ -26,9 +27,7 @@ class _Tabulated(Marginal):
         return self.parameters
 
     @cached_property
-    def _table(self) -> Any:
-        from previse.engines.marginals.tables import QuantileTable  # Loads the compiler.
-
+    def _table(self) -> QuantileTable:
         return QuantileTable(self.family, self.parameters)
 
     def _quantile(self, elements: Array, z: Array) -> Array:
@@ -37,14 +36,10 @@ class _Tabulated(Marginal):
         return g
 
     def _score(self, elements: Array, g: Array) -> Array:
-        return self.family.score(
-            g - self.location[elements, None], *(each[elements, None] for each in self.parameters)
-        )
+        return self.family.score(g - self.location[elements, None], *(each[elements, None] for each in self.parameters))
 
     def link_log_density(self, elements: Array, g: Any) -> Any:
-        return self.family.log_density(
-            g - self.location[elements], *(each[elements] for each in self.parameters)
-        )
+        return self.family.log_density(g - self.location[elements], *(each[elements] for each in self.parameters))
 
     def _free(self, values: Array, stand_in: float) -> Array:
         """The values, with a harmless stand-in for the fixed elements."""
@@ -67,9 +62,7 @@ class Gamma(_Tabulated):
         mean = a * np.exp(-log_rate)
         return mean, mean * mean / a
 
-    def conjugate(
-        self, elements: Array, kind: str, count: Array, exposure: Array
-    ) -> tuple[Array, Array, Array] | None:
+    def conjugate(self, elements: Array, kind: str, count: Array, exposure: Array) -> tuple[Array, Array, Array] | None:
         a = self.parameters[0][elements]
         log_rate = np.log(a) - self.location[elements]
         growth = np.log1p(exposure * np.exp(-log_rate))
@@ -113,9 +106,7 @@ class Beta(_Tabulated):
     def _moments(self, a: Array, b: Array) -> tuple[Array, Array]:
         return a / (a + b), a * b / ((a + b) ** 2 * (a + b + 1))
 
-    def conjugate(
-        self, elements: Array, kind: str, count: Array, exposure: Array
-    ) -> tuple[Array, Array, Array] | None:
+    def conjugate(self, elements: Array, kind: str, count: Array, exposure: Array) -> tuple[Array, Array, Array] | None:
         a, b = (each[elements] for each in self.parameters)
         after = a + count, b + exposure - count
         if kind != "softplus" or not (np.minimum(*after) > 0).all():
@@ -196,6 +187,4 @@ def _inverse_digamma(y: Array) -> Array:
     return x
 
 
-MARGINALS: dict[str, type[Marginal]] = {
-    each.name: each for each in (Gamma, LogNormal, Beta, LogGamma, LogitBeta)
-}
+MARGINALS: dict[str, type[Marginal]] = {each.name: each for each in (Gamma, LogNormal, Beta, LogGamma, LogitBeta)}

@@ -46,9 +46,7 @@ class Lattice:
         for within in self._within[index].T:
             gaps = within[:, None] - self._STENCIL
             others = [np.delete(np.arange(6), k) for k in range(6)]
-            along = np.column_stack(
-                [gaps[:, rest].prod(axis=1) / np.prod(k - rest) for k, rest in enumerate(others)]
-            )
+            along = np.column_stack([gaps[:, rest].prod(axis=1) / np.prod(k - rest) for k, rest in enumerate(others)])
             weights = (weights[:, :, None] * along[:, None]).reshape(len(index), -1)
         starts = np.arange(len(index) + 1) * weights.shape[1]
         return make_rows(weights.ravel(), self._around[self._cell[index]].ravel(), starts, len(self.anchors))

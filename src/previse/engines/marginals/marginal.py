@@ -50,9 +50,7 @@ class Marginal(ABC):
     def link_log_density(self, elements: Array, g: Any) -> Any:
         """The log density of g, for a vector or a term with one value an element."""
 
-    def conjugate(
-        self, elements: Array, kind: str, count: Array, exposure: Array
-    ) -> tuple[Array, Array, Array] | None:
+    def conjugate(self, elements: Array, kind: str, count: Array, exposure: Array) -> tuple[Array, Array, Array] | None:
         """The log mean of exp(count·g − exposure·kind(g)) and the tilted mean and variance, if closed forms."""
         return None
 
@@ -64,11 +62,7 @@ class Marginal(ABC):
 
     def link_value(self, elements: Array, z: Array) -> Array:
         g = self._quantile(elements, z)
-        return (
-            np.where(self.fixed[elements, None], self.link(self.mean[elements, None]), g)
-            if self._any_fixed
-            else g
-        )
+        return np.where(self.fixed[elements, None], self.link(self.mean[elements, None]), g) if self._any_fixed else g
 
     def value(self, elements: Array, z: Array) -> Array:
         g = self.link_value(elements, z)
@@ -79,10 +73,8 @@ class Marginal(ABC):
         return self._score(elements, g)
 
     def log_density(self, elements: Array, x: Array) -> Array:
-        log_slope = (
-            {"exp": np.log(x), "expit": np.log(x * (1 - x)), None: 0.0} if self.inverse_link else {None: 0.0}
-        )
-        return self.link_log_density(elements, self.link(x)) - log_slope[self.inverse_link]
+        slope = x if self.inverse_link == "exp" else x * (1 - x) if self.inverse_link else 1.0
+        return self.link_log_density(elements, self.link(x)) - np.log(slope)
 
     def term(self, score: Term, elements: Array) -> Curve:
         """The quantities, as a term in their scores."""

@@ -22,9 +22,7 @@ def quantile_at_score(family: Any, z: Array, *parameters: Array) -> Array:
     x = np.empty(z.shape)
     for sign, inverse, log_tail in ((-1, family.ppf, family.logcdf), (1, family.isf, family.logsf)):
         side = (z > 0) == (sign > 0)
-        x[side] = inverse(
-            special.ndtr(-np.minimum(abs(z[side]), _REACH)), *(each[side] for each in broadcast)
-        )
+        x[side] = inverse(special.ndtr(-np.minimum(abs(z[side]), _REACH)), *(each[side] for each in broadcast))
         far = sign * z > _REACH
         if far.any():
             arguments = [each[far] for each in broadcast]
@@ -60,9 +58,7 @@ class ScipyMarginal(Marginal):
         """The same shapes, shifted and stretched."""
         *shapes, location, scale = self._parameters
         stretch = np.where(sd > 0, sd / self.sd, 1.0)
-        moved = ScipyMarginal(
-            self._family, [*shapes, mean + (location - self.mean) * stretch, scale * stretch]
-        )
+        moved = ScipyMarginal(self._family, [*shapes, mean + (location - self.mean) * stretch, scale * stretch])
         Marginal.__init__(moved, mean, sd)
         return moved
 
@@ -78,6 +74,4 @@ class ScipyMarginal(Marginal):
         return np.where(below < above, 1, -1) * special.ndtri_exp(np.minimum(below, above))
 
     def link_log_density(self, elements: Array, g: Any) -> Any:
-        return apply(
-            Operation("logpdf", self._family.logpdf), g, *(each[elements] for each in self._parameters)
-        )
+        return apply(Operation("logpdf", self._family.logpdf), g, *(each[elements] for each in self._parameters))

@@ -15,6 +15,7 @@ from previse.engines.terms.algebra import apply
 REACH = 14.0
 #: Below e to this power, a tail is its leading term to within rounding.
 _LEADING = -40.0
+_LAGUERRE = np.polynomial.laguerre.laggauss(8)
 #: Above this shape SciPy's incomplete gamma loses its lower tail, and an asymptotic series is exact.
 _LARGE_SHAPE = 1e5
 
@@ -40,7 +41,7 @@ class Shape(ABC):
 
     def far_score(self, g: Array, *shape: Array) -> Array:
         """Far out, the density falls almost exponentially, which suits Gauss-Laguerre quadrature."""
-        nodes, weights = special.roots_laguerre(10)
+        nodes, weights = _LAGUERRE
         slope, here = self.slope(g, *shape), self.log_density(g, *shape)
         further = self.log_density(g - nodes[:, None] / slope, *shape)
         # The factor is near 1. Where rounding has swamped it, it no longer matters beside the density.

@@ -29,17 +29,21 @@ class QuantileTable:
         else:
             self._lattice = None
         self._bits = min(4 + int(np.ceil(-np.log2(family.finest(*tabulated.T)))), 12)
-        octaves, within = np.divmod(np.arange(3 * 2**self._bits + 1), 2**self._bits)
+        # Three octaves end at a score of 14. A few shapes can afford to go on to 254.
+        octaves, within = np.divmod(np.arange((7 if len(tabulated) <= 16 else 3) * 2**self._bits + 1), 2**self._bits)
         self._knots = 2.0 ** (octaves + 1) * (1 + within / 2**self._bits) - 2
-        self._cells = np.concatenate(
-            in_parallel(lambda at: self._tabulate(tabulated[at]), chunks(len(tabulated), 64))
-        )
+        self._cells = np.concatenate(in_parallel(lambda at: self._tabulate(tabulated[at]), chunks(len(tabulated), 64)))
 
     def _tabulate(self, shapes: Array) -> Array:
         """g′ = φ(z)/f(g), and so g″ = −g′·(z + g′·(log f)′)."""
         shape, sides = shapes.T[:, :, None, None], np.array([[1.0], [-1.0]])
-        z = sides * self._knots
-        g = self._family.near_quantile(z, *shape)
+        z, near = sides * self._knots, self._knots <= REACH
+        g = np.empty((len(shapes), *z.shape))
+        with np.errstate(all="ignore"):
+            g[..., near] = self._family.near_quantile(z[:, near], *shape)
+            if not near.all():
+                far = np.broadcast_arrays(z[:, ~near], *shape)
+                g[..., ~near] = self._family.far_quantile(*map(np.ravel, far)).reshape(far[0].shape)
         slope = np.exp(-0.5 * (z * z + LOG_2PI) - self._family.log_density(g, *shape))
         curvature = -slope * (z + slope * self._family.slope(g, *shape))
         return quintics(self._knots, g, sides * slope, curvature).reshape(len(shapes), -1)
@@ -56,7 +60,7 @@ class QuantileTable:
                 cells = self._lattice.weights(codes[at]) @ self._cells
                 outside += _look_up(cells, np.arange(len(cells)), self._knots, self._bits, z[at], g[at])
         if outside:
-            far = np.nonzero(~(abs(z) < REACH - 1e-9))
+            far = np.nonzero(~(abs(z) < self._knots[-1] - 1e-9))
             with np.errstate(all="ignore"):
                 g[far] = self._family.far_quantile(z[far], *(each[elements[far[0]]] for each in self._shape))
         return g

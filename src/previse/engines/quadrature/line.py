@@ -23,7 +23,8 @@ RowFunction: TypeAlias = Callable[[Array, Array], Array]
 
 #: Half the width of a first window, in sds.
 SPAN = 7.6
-_BATCH, _MOST_ROUNDS = 2048, 120
+#: Large batches spare threads from waiting on each other for the interpreter.
+_LEAST_BATCH, _MOST_BATCH, _MOST_ROUNDS = 768, 8192, 120
 
 
 @dataclass(frozen=True)
@@ -92,9 +93,7 @@ def integrate(
     gaussian = tuple(np.ascontiguousarray(each) for each in (cavity.centre, cavity.precision, cavity.slope))
 
     def sample(rows: Array, z: Array) -> tuple[Array, Array]:
-        likelihood = (
-            np.zeros(z.shape) if log_likelihood is None else np.ascontiguousarray(log_likelihood(rows, z))
-        )
+        likelihood = np.zeros(z.shape) if log_likelihood is None else np.ascontiguousarray(log_likelihood(rows, z))
         return likelihood, z if report is None else np.ascontiguousarray(report(rows, z), float)
 
     def one_round(rows: Array) -> None:
@@ -124,7 +123,7 @@ def integrate(
             result.status[rough[part][resolved]] = trapezoid.DONE
 
     with np.errstate(all="ignore"):
-        in_parallel(settle, chunks(count, _BATCH))
+        in_parallel(settle, chunks(count, min(max(-(-count // 2), _LEAST_BATCH), _MOST_BATCH)))
     result.table[:, 0] += cavity.log_scale
     result.table[result.status == trapezoid.EMPTY, 0] = -np.inf
     return result

@@ -64,9 +64,7 @@ def integrate_panels(
         width = np.concatenate([width[~halve], half, half])
     mean = np.bincount(owner, (heights * z) @ rule, count)
     gaps = z - mean[owner, None]
-    variance, third, fourth = (
-        np.bincount(owner, (heights * gaps**power) @ rule, count) for power in (2, 3, 4)
-    )
+    variance, third, fourth = (np.bincount(owner, (heights * gaps**power) @ rule, count) for power in (2, 3, 4))
     shape = third / variance**1.5, fourth / variance**2 - 3
     table = np.column_stack([top + np.log(mass), mean, variance, *shape, value_mean, value_variance])
     return table, ~(np.bincount(owner, error, count) > _WHOLE_ERROR)

@@ -24,11 +24,7 @@ def quantiles_at_scores(log_density: RowFunction, windows: Array, scores: Array)
         result[rows] = low + step * _invert(density, special.ndtr(scores[rows]))
 
     levels = [np.flatnonzero(points == level) for level in np.unique(points)]
-    batches = [
-        rows[at]
-        for rows in levels
-        for at in chunks(len(rows), 2**17 // max(points[rows[0]], scores.shape[1]))
-    ]
+    batches = [rows[at] for rows in levels for at in chunks(len(rows), 2**17 // max(points[rows[0]], scores.shape[1]))]
     with np.errstate(all="ignore"):
         in_parallel(invert, batches)
     return result

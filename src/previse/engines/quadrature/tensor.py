@@ -50,9 +50,7 @@ def integrate_jointly(
     levels = _LEVELS[dimension]
     centre, root, level = mean.copy(), np.linalg.cholesky(covariance), np.zeros(count, int)
     reach, settled = np.ones(count), np.zeros(count, bool)
-    result = JointIntegrals(
-        np.zeros(count), mean.copy(), covariance.copy(), np.zeros(count), np.zeros(count, bool)
-    )
+    result = JointIntegrals(np.zeros(count), mean.copy(), covariance.copy(), np.zeros(count), np.zeros(count, bool))
 
     def one_round(rows: Array) -> None:
         points = levels[level[rows[0]]]
@@ -77,9 +75,7 @@ def integrate_jointly(
         white = np.linalg.inv(local) @ (grid - shift[:, :, None])
         radii = (white**2).sum(axis=1)
         skew = np.linalg.norm(np.einsum("sp,sdp->sd", weights * radii, white), axis=1)
-        result.departure[rows] = skew + 0.5 * abs(
-            (weights * radii**2).sum(axis=1) - dimension * (dimension + 2)
-        )
+        result.departure[rows] = skew + 0.5 * abs((weights * radii**2).sum(axis=1) - dimension * (dimension + 2))
         result.resolved[rows] = contained & (error < tolerance) & (top > -1e300)
         stretch = np.linalg.svd(local, compute_uv=False) * reach[rows, None]
         fitted = (stretch.min(axis=1) > 0.7) & (stretch.max(axis=1) < 1.4) & ((shift**2).sum(axis=1) < 0.25)
@@ -95,12 +91,8 @@ def integrate_jointly(
 
     with np.errstate(all="ignore"):
         for _ in range(_MOST_ROUNDS):
-            groups = [
-                (np.flatnonzero(~settled & (level == k)), size**dimension) for k, size in enumerate(levels)
-            ]
-            in_parallel(
-                one_round, [rows[at] for rows, size in groups for at in chunks(len(rows), 2**16 // size)]
-            )
+            groups = [(np.flatnonzero(~settled & (level == k)), size**dimension) for k, size in enumerate(levels)]
+            in_parallel(one_round, [rows[at] for rows, size in groups for at in chunks(len(rows), 2**16 // size)])
             if settled.all():
                 break
     return result

@@ -83,9 +83,7 @@ def _move(window: Array, z: Array, weights: Array, first: int, last: int) -> int
     """Fit the window to the points that matter. Only one that already fits them is given more points."""
     count, width = len(z), window[1] - window[0]
     window[0] = z[first - 1] if first > 0 else window[0] - width * (2.0 if weights[0] > 1e-3 else 0.25)
-    window[1] = (
-        z[last + 1] if last < count - 1 else window[1] + width * (2.0 if weights[last] > 1e-3 else 0.25)
-    )
+    window[1] = z[last + 1] if last < count - 1 else window[1] + width * (2.0 if weights[last] > 1e-3 else 0.25)
     if first == 0 or last == count - 1 or window[1] - window[0] < 0.75 * width:
         return MOVING
     if count >= MOST:

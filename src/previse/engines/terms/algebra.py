@@ -136,9 +136,7 @@ def reduce(kind: str, groups: Rows, inner: Quantity) -> Quantity:
         forms = groups @ inner.forms
         forms.eliminate_zeros()
         forms.sort_indices()
-        return Linear(
-            groups @ inner.offset, make_rows(forms.data, forms.indices, forms.indptr, forms.shape[1])
-        )
+        return Linear(groups @ inner.offset, make_rows(forms.data, forms.indices, forms.indptr, forms.shape[1]))
     if isinstance(inner, Term):
         return Reduction(kind, groups, inner)
     values = np.asarray(inner)

@@ -80,9 +80,7 @@ class FormBook:
         if lone.all():
             return unit_rows(keys, self.width)
         known = np.concatenate([[NO_FORM], *self._keys, keys[lone]])
-        table = stack_rows(
-            [no_rows(1, self.width), *self._forms, unit_rows(keys[lone], self.width)], self.width
-        )
+        table = stack_rows([no_rows(1, self.width), *self._forms, unit_rows(keys[lone], self.width)], self.width)
         first, _ = distinct(known)
         return take_rows(table, first[np.searchsorted(known[first], keys)])
 
@@ -115,11 +113,7 @@ def locate(quantities: list[Quantity], size: int, book: FormBook, widest: int) -
         keys = keys[:, : max(1, (keys != NO_FORM).any(axis=0).sum())]
     coordinates = {}
     for leaf, (own, scale) in zip(leaves, entered, strict=True):
-        slot = (
-            (keys > own[:, None]).sum(axis=1) * (own != NO_FORM)
-            if keys.shape[1] > 1
-            else np.broadcast_to(0, size)
-        )
+        slot = (keys > own[:, None]).sum(axis=1) * (own != NO_FORM) if keys.shape[1] > 1 else np.broadcast_to(0, size)
         coordinates[id(leaf)] = Coordinate(leaf.offset, scale, slot)
 
     def replace(term: Any, again: Recurse) -> Term:
@@ -138,11 +132,9 @@ def _breadth(term: Reduction) -> int:
 
 def _outermost_reductions(term: Term) -> list[Reduction]:
     found: list[Reduction] = []
-    Pass(
-        lambda each, again: (
-            found.append(each) if isinstance(each, Reduction) else [again(c) for c in each.children]
-        )
-    )(term)
+    Pass(lambda each, again: found.append(each) if isinstance(each, Reduction) else [again(c) for c in each.children])(
+        term
+    )
     return found
 
 
@@ -184,11 +176,7 @@ def at_points(quantity: Quantity, rows: Array, points: Array) -> Array:
     def leaf(coordinate: Coordinate) -> Array:
         picked = points[0] if len(points) == 1 else points[coordinate.slot[rows], np.arange(len(rows))]
         offset, scale = coordinate.offset[rows], coordinate.scale[rows]
-        return (
-            picked if (scale == 1).all() and not offset.any() else offset[:, None] + scale[:, None] * picked
-        )
+        return picked if (scale == 1).all() and not offset.any() else offset[:, None] + scale[:, None] * picked
 
     values = evaluate(quantity, leaf, rows)
-    return (
-        values if np.shape(values) == points.shape[1:] else np.broadcast_to(values, points.shape[1:]).copy()
-    )
+    return values if np.shape(values) == points.shape[1:] else np.broadcast_to(values, points.shape[1:]).copy()

@@ -17,9 +17,7 @@ Recurse = Callable[[Any], Any]
 class Pass:
     """A recursive function of quantities that visits a term shared by several branches only once."""
 
-    def __init__(
-        self, on_term: Callable[[Any, Recurse], Any], on_constant: Recurse = lambda same: same
-    ) -> None:
+    def __init__(self, on_term: Callable[[Any, Recurse], Any], on_constant: Recurse = lambda same: same) -> None:
         self._on_term, self._on_constant = on_term, on_constant
         self._done: dict[int, tuple[Term, Any]] = {}
 
@@ -72,14 +70,10 @@ def evaluate(quantity: Quantity, leaf: Callable[[Any], Array], rows: Array | sli
     def compute(term: Term, again: Recurse) -> Any:
         if isinstance(term, Curve):
             return term.operation.function(*(again(each) for each in term.arguments))
-        return (
-            reduce(term.kind, term.groups, again(term.inner)) if isinstance(term, Reduction) else leaf(term)
-        )
+        return reduce(term.kind, term.groups, again(term.inner)) if isinstance(term, Reduction) else leaf(term)
 
     with np.errstate(all="ignore"):
-        return Pass(compute, lambda constant: constant[rows, None] if np.ndim(constant) else constant)(
-            quantity
-        )
+        return Pass(compute, lambda constant: constant[rows, None] if np.ndim(constant) else constant)(quantity)
 
 
 def evaluate_at(quantity: Quantity, latents: Array) -> Array:

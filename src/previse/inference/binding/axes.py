@@ -44,11 +44,15 @@ class Axis:
 
     def describe(self) -> str:
         if self.kind == "rows" and self.table is not None:
-            return f"the {self.size:,} rows of {self.table.title if self.is_filed else listing(list(self.table.cells), 3)}"
+            return (
+                f"the {self.size:,} rows of {self.table.title if self.is_filed else listing(list(self.table.cells), 3)}"
+            )
         if self.kind == "column":
             return f"the {self.size:,} labels of {self.column}"
         if self.named is not None:
-            return f"the {self.size:,} labels {listing(self.named.values[:5].tolist(), 4).replace(' and 1 more', ', ...')}"
+            return (
+                f"the {self.size:,} labels {listing(self.named.values[:5].tolist(), 4).replace(' and 1 more', ', ...')}"
+            )
         return f"a list of {self.size:,}"
 
 
@@ -86,9 +90,7 @@ def pair_up(sources: tuple[Axis, ...], targets: tuple[Axis, ...]) -> list[tuple[
             # Vector values occupy the last axis, and rows the first.
             places = list(range(len(targets)))[:: 1 if source.kind == "rows" else -1]
             for t in places if pairs[s] is None else ():
-                if (t in taken and source.rows is not targets[t]) or (
-                    rule == "identity" and source is not targets[t]
-                ):
+                if (t in taken and source.rows is not targets[t]) or (rule == "identity" and source is not targets[t]):
                     continue
                 index = lookup(source, targets[t], rule == "position")
                 if index is not None:
@@ -129,9 +131,5 @@ def mismatch(one: Axis, others: tuple[Axis, ...]) -> PreviseError:
     ):
         return kind(f"{text}. Say which label each row is about with an index, as in x[column].")
     if one.named is not None and other.named is not None:
-        return kind(
-            f"{text}. Pick labels with an index, or cross the plates with over=(a, b) or outer(a, b)."
-        )
-    return kind(
-        f"{text}: the lengths or shapes differ. Correct them, or look one up in the other with an index."
-    )
+        return kind(f"{text}. Pick labels with an index, or cross the plates with over=(a, b) or outer(a, b).")
+    return kind(f"{text}: the lengths or shapes differ. Correct them, or look one up in the other with an index.")

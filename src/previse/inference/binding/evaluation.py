@@ -36,16 +36,10 @@ class Evaluator:
         name, arguments = value.name, value.arguments
         match value.kind:
             case "node":
-                return (
-                    self.values[name]
-                    if name in self.values
-                    else self.number(self.graph.nodes[name].definition)
-                )
+                return self.values[name] if name in self.values else self.number(self.graph.nodes[name].definition)
             case "data":
                 found = self.reader.read(name, value.options.get("table"))
-                return (
-                    self._cells(found, found.numbers) if isinstance(found, Column) else self._literal(found)
-                )
+                return self._cells(found, found.numbers) if isinstance(found, Column) else self._literal(found)
             case "chain":
                 total = self._operand(arguments[0])
                 for sign, each in zip(name, arguments[1:], strict=True):
@@ -93,9 +87,7 @@ class Evaluator:
         return indexing.stack(values, axis, self.crossed)
 
     def _cells(self, column: Column, cells: Array) -> Value:
-        return Value(
-            (self.rows(column.table), *(Axis("position", size) for size in cells.shape[1:])), cells.ravel()
-        )
+        return Value((self.rows(column.table), *(Axis("position", size) for size in cells.shape[1:])), cells.ravel())
 
     def _call(self, call: Expression) -> Value:
         name = call.name
@@ -135,10 +127,7 @@ class Evaluator:
         for axis, each in zip(whole.axes, wanted, strict=False):
             if isinstance(each, slice):
                 ends = (each.start, each.stop, each.step)
-                if (
-                    not all(end is None or (index.kind == "at" and type(end) is int) for end in ends)
-                    or each.step == 0
-                ):
+                if not all(end is None or (index.kind == "at" and type(end) is int) for end in ends) or each.step == 0:
                     raise ModelError(f"a range is of positions, in whole numbers, as in {owner}.at[1:].")
                 places.append(each)
             elif index.kind == "at":
@@ -159,18 +148,12 @@ class Evaluator:
 
     def resolve(self, value: Any) -> Any:
         """What a name stands for, if it is only another name for a column, a list, a dict or a constant."""
-        while (
-            isinstance(value, Expression) and value.kind == "node" and self.graph.nodes[value.name].is_derived
-        ):
+        while isinstance(value, Expression) and value.kind == "node" and self.graph.nodes[value.name].is_derived:
             definition = self.graph.nodes[value.name].definition
             if isinstance(definition, Expression) and definition.kind not in ("node", "data", "rows"):
                 break
             value = definition
-        if (
-            isinstance(value, Expression)
-            and value.kind == "data"
-            and value.name in self.reader.dataset.constants
-        ):
+        if isinstance(value, Expression) and value.kind == "data" and value.name in self.reader.dataset.constants:
             found = self.reader.read(value.name, value.options.get("table"))
             return value if isinstance(found, Column) else found
         return value
@@ -206,8 +189,7 @@ class Evaluator:
         """The axes that `over=` names. `nearby` holds the rows that plain `rows` would most likely mean."""
         over = self.resolve(over)
         axes = tuple(
-            self._plate(self.resolve(each), nearby or [])
-            for each in (over if isinstance(over, tuple) else (over,))
+            self._plate(self.resolve(each), nearby or []) for each in (over if isinstance(over, tuple) else (over,))
         )
         size_of(axes)
         return axes
@@ -220,10 +202,8 @@ class Evaluator:
             if (id(column.table), column.name) not in self._axes:
                 if column.labels.ndim > 1:
                     raise DataError(f"{column.name} is a matrix. A plate needs one label for each row.")
-                labels, codes = Labels.first_seen(column.labels)
-                plate = Axis(
-                    "column", len(labels), labels, column.table, column.name, codes, self.rows(column.table)
-                )
+                seen, codes = Labels.first_seen(column.labels)
+                plate = Axis("column", len(seen), seen, column.table, column.name, codes, self.rows(column.table))
                 self._axes[id(column.table), column.name] = plate
             return self._axes[id(column.table), column.name]
         labels = self.label(over)
@@ -241,18 +221,11 @@ class Evaluator:
         if "table" in rows.options:
             return self.rows(self.reader.table(rows.options["table"]))
         tables = (
-            list(dict.fromkeys(axis.table for axis in nearby if axis.table is not None))
-            or self.reader.dataset.tables
+            list(dict.fromkeys(axis.table for axis in nearby if axis.table is not None)) or self.reader.dataset.tables
         )
         if len(tables) != 1:
-            found = (
-                f"could be those of {listing([table.title for table in tables])}"
-                if tables
-                else "needs a table"
-            )
-            raise DataError(
-                f"over=rows {found}. Name the table, as in over=tests.rows, or use one of its columns."
-            )
+            found = f"could be those of {listing([table.title for table in tables])}" if tables else "needs a table"
+            raise DataError(f"over=rows {found}. Name the table, as in over=tests.rows, or use one of its columns.")
         return self.rows(tables[0])
 
     def rows_near(self, name: str) -> list[Axis]:
@@ -260,18 +233,13 @@ class Evaluator:
         names, seen = [name], {name}
         while names:
             nodes = [self.graph.nodes[each] for each in names]
-            observing = [
-                each for node in nodes for each in names_in(getattr(node.definition, "observed", None))
-            ]
+            observing = [each for node in nodes for each in names_in(getattr(node.definition, "observed", None))]
             parameters = [each for node in nodes for each in node.mentions if each.kind == "data"]
             if isinstance(nodes[0].definition, Field):
                 parameters = []  # Its columns list edges, not elements.
             for mentions in ([(each, None) for each in names] + _keys_of(observing), _keys_of(parameters)):
                 tables = [
-                    t
-                    for column, table in mentions
-                    for t in self.reader.holders(column)
-                    if table in (None, t.name)
+                    t for column, table in mentions for t in self.reader.holders(column) if table in (None, t.name)
                 ]
                 if tables:
                     return [self.rows(table) for table in tables]

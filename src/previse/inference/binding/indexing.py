@@ -36,9 +36,7 @@ def find_labels(axis: Axis, wanted: Value, owner: str, from_data: bool = False) 
         )
         close = nearest(label, known, 0.8) if isinstance(label, str) else None
         remedy = (
-            f"Did you mean {close!r}?"
-            if close
-            else f"Its labels are {listing(known, 6)}; .at[...] picks by position."
+            f"Did you mean {close!r}?" if close else f"Its labels are {listing(known, 6)}; .at[...] picks by position."
         )
         return f"{at_element(wanted.axes, k)}{owner} has no label {label!r}. {remedy}"
 
@@ -54,7 +52,8 @@ def find_positions(axis: Axis, wanted: Value, owner: str) -> Array:
     refuse_each(
         ~valid,
         lambda k: (
-            f"{at_element(wanted.axes, k)}{owner} has no position {places[k]:g}. Positions run from 0 to {axis.size - 1}."
+            f"{at_element(wanted.axes, k)}{owner} has no position {places[k]:g}. "
+            f"Positions run from 0 to {axis.size - 1}."
         ),
         DataError if from_data else ModelError,
     )
@@ -98,9 +97,7 @@ def choose_axes(value: Value, plates: Axes | None, function: str) -> list[int]:
     pairs = pair_up(plates, value.axes)
     for plate, pair in zip(plates, pairs, strict=True):
         if plate.rows in value.axes:
-            raise ModelError(
-                f"{function} is over rows here, not over {plate.column}. For one result a label, use by=."
-            )
+            raise ModelError(f"{function} is over rows here, not over {plate.column}. For one result a label, use by=.")
         if pair is None:
             raise mismatch(plate, value.axes)
     return [pair[0] for pair in pairs if pair is not None]
@@ -159,9 +156,7 @@ def cumulative_sum(value: Value, along: list[int]) -> Value:
 
 
 def softmax(value: Value, along: list[int]) -> Value:
-    exponentials = Value(
-        value.axes, apply("exp", value.flat - reduce_along("max", value, along).on(value.axes))
-    )
+    exponentials = Value(value.axes, apply("exp", value.flat - reduce_along("max", value, along).on(value.axes)))
     return Value(value.axes, exponentials.flat / reduce_along("sum", exponentials, along).on(value.axes))
 
 
@@ -179,9 +174,7 @@ def matmul(left: Value, right: Value) -> Value:
     aligned = Value(right.axes[:1], np.arange(right.axes[0].size)).on((inner,))
     width, count = size_of(right.axes[1:]), size_of(axes)
     if left.is_known and right.is_known:
-        return Value(
-            axes, (left.flat.reshape(-1, inner.size) @ right.flat.reshape(-1, width)[aligned]).ravel()
-        )
+        return Value(axes, (left.flat.reshape(-1, inner.size) @ right.flat.reshape(-1, width)[aligned]).ravel())
     size_of((*axes, inner))
     rows, columns = np.divmod(np.arange(count), width)
     lefts, rights = rows[:, None] * inner.size + np.arange(inner.size), aligned * width + columns[:, None]
@@ -191,9 +184,7 @@ def matmul(left: Value, right: Value) -> Value:
         )
         return Value(axes, reduce("sum", _groups(members, unknown.size, known.flat[weights]), unknown.flat))
     products = take(left.flat, lefts.ravel()) * take(right.flat, rights.ravel())
-    return Value(
-        axes, reduce("sum", _groups(np.arange(lefts.size).reshape(lefts.shape), lefts.size), products)
-    )
+    return Value(axes, reduce("sum", _groups(np.arange(lefts.size).reshape(lefts.shape), lefts.size), products))
 
 
 def plate_of(labels: Array, kind: Any = "plate") -> Axis:

@@ -24,9 +24,7 @@ Axes = tuple[Axis, ...]
 def size_of(axes: Axes) -> int:
     size = math.prod(axis.size for axis in axes)
     if size > MOST_ELEMENTS:
-        raise TooLargeError(
-            f"it would have {size:,} elements, and the limit is {MOST_ELEMENTS:,}. Check its plates."
-        )
+        raise TooLargeError(f"it would have {size:,} elements, and the limit is {MOST_ELEMENTS:,}. Check its plates.")
     return size
 
 
@@ -40,7 +38,7 @@ def describe_element(axes: Axes, element: int) -> str:
     for axis, k in zip(axes, np.unravel_index(element, shape_of(axes)), strict=True):
         is_row = axis.kind == "rows" and axis.table is not None
         places.append(
-            axis.table.place(k)
+            axis.table.place(int(k))
             if is_row and axis.table
             else f"{axis.column or 'label'} {axis.labels.values[k : k + 1].tolist()[0]!r}"
         )
@@ -94,8 +92,8 @@ class Value:
         """From a table's rows to plates over its columns. A value must be constant within each label."""
         others = tuple(axis for axis in self.axes if (axis.rows or axis) is not rows)
         by_row, width = self.on((rows, *others)), size_of(others)
-        cell = np.ravel_multi_index([plate.codes for plate in plates], shape_of(plates))  # type: ignore[misc]
-        cell = (cell[:, None] * width + np.arange(width)).ravel()
+        cell = np.ravel_multi_index([np.asarray(plate.codes) for plate in plates], shape_of(plates))
+        cell = (np.reshape(cell, (-1, 1)) * width + np.arange(width)).ravel()
         probe = _fingerprint(by_row)
         given = np.flatnonzero(~np.isnan(probe))
         first = first_of_each(cell[given], size_of(plates + others))
@@ -150,9 +148,7 @@ def _absorb(axis: Axis, axes: list[Axis], crossed: Axes) -> bool:
         return True
     rows = axis.rows or axis
     joined = [
-        each
-        for each in axes
-        if each.rows is rows or (each.rows is not None and lookup(each, axis, True) is not None)
+        each for each in axes if each.rows is rows or (each.rows is not None and lookup(each, axis, True) is not None)
     ]
     if joined:
         axes[axes.index(joined[0])] = joined[0].rows or rows

@@ -36,10 +36,7 @@ class Ledger:
     def add(self, residual: Linear, weights: Any, slopes: Any = 0.0) -> None:
         """exp(slope·residual − ½·weight·residual²)."""
         self.rows.append(residual.forms)
-        full = (
-            np.broadcast_to(np.asarray(each, float), residual.size)
-            for each in (weights, -residual.offset, slopes)
-        )
+        full = (np.broadcast_to(np.asarray(each, float), residual.size) for each in (weights, -residual.offset, slopes))
         self.parameters.append(Parameters(*full))
 
     def constrain(self, residual: Linear, magnitudes: Any = 0.0, namer: Namer = unnamed) -> None:
@@ -62,9 +59,7 @@ class Ledger:
         return float(sum(each() if callable(each) else each for each in self.log_factors))
 
     def plus(self, other: Ledger) -> Ledger:
-        return Ledger(
-            *(mine + theirs for mine, theirs in zip(vars(self).values(), vars(other).values(), strict=True))
-        )
+        return Ledger(*(mine + theirs for mine, theirs in zip(vars(self).values(), vars(other).values(), strict=True)))
 
 
 @dataclass(frozen=True)
@@ -97,9 +92,7 @@ class Assembly:
             return Linear(np.zeros(size), unit_rows(np.arange(first, self.width, dtype=np.int32), self.width))
         starts = np.concatenate([[0], np.cumsum(present)])
         self.width += int(starts[-1])
-        return Linear(
-            np.zeros(size), make_rows(np.ones(starts[-1]), np.arange(first, self.width), starts, self.width)
-        )
+        return Linear(np.zeros(size), make_rows(np.ones(starts[-1]), np.arange(first, self.width), starts, self.width))
 
     def reduce(self, ledger: Ledger) -> Reduced:
         residuals = [residual for residual, _, _ in ledger.constraints]
@@ -128,9 +121,7 @@ class Assembly:
             reduced = self.reduce(self.prior)
             gaussian = solve(analyse(reduced.potential))
             if gaussian is None:
-                raise IncoherentError(
-                    "the prior's precision is not positive semi-definite. Correct precision=."
-                )
+                raise IncoherentError("the prior's precision is not positive semi-definite. Correct precision=.")
             self._solved_prior = stamp, reduced, gaussian
         return self._solved_prior[1:]
 

@@ -54,11 +54,7 @@ def build_normal(site: Site) -> Variable:
     mean, (name,) = site.evaluator.number(normal.mean), normal.given("sd", "cov", "precision")
     if hasattr(normal.precision, "tocsr"):
         return _observed(site, build_from_precision(site, mean, normal.precision))
-    stated = (
-        site.evaluator.number(normal.sd)
-        if name == "sd"
-        else site.evaluator.constant(getattr(normal, name), name)
-    )
+    stated = site.evaluator.number(normal.sd) if name == "sd" else site.evaluator.constant(getattr(normal, name), name)
     if name == "precision" and _is_matrix(site, stated):
         return _observed(site, build_from_precision(site, mean, stated))
     return _gaussian(site, mean, _spread(site, [mean], name, stated, None))
@@ -83,14 +79,16 @@ def build_beliefs(site: Site) -> Variable:
         return _gaussian(site, mean, spread)
     site.require(mean, REAL, "mean", IncoherentError)
     means, sds = (np.full(site.size, each) for each in (site.lay_out(mean, "mean"), spread.sd))
-    require_moments(MARGINALS[beliefs.marginal], means, sds, site.label)
-    return _with_marginal(site, MARGINALS[beliefs.marginal](means, sds), spread)
+    family = MARGINALS[str(beliefs.marginal)]
+    require_moments(family, means, sds, site.label)
+    return _with_marginal(site, family(means, sds), spread)
 
 
 def _require_arc(beliefs: Beliefs, spread: str, mean: Any) -> None:
     if not beliefs.is_normal:
         raise ModelError(
-            "a non-normal marginal takes a known mean. To link it to other nodes, state totals with cov_with= or corr_with=."
+            "a non-normal marginal takes a known mean. "
+            "To link it to other nodes, state totals with cov_with= or corr_with=."
         )
     if not beliefs.has_residual:
         raise ModelError(
@@ -98,29 +96,23 @@ def _require_arc(beliefs: Beliefs, spread: str, mean: Any) -> None:
             "residual_cov= for what is left given them; or state totals, with a known mean and cov_with= or corr_with=."
         )
     if not is_linear(mean):
-        raise ModelError(
-            "a Bayes linear arc's mean must be linear in the other nodes. Use Normal for any other mean."
-        )
+        raise ModelError("a Bayes linear arc's mean must be linear in the other nodes. Use Normal for any other mean.")
 
 
 def _is_matrix(site: Site, stated: Value) -> bool:
     """Whether a precision is a matrix, and not one number for each cell of two plates."""
     square = len(stated.axes) == 2 and stated.axes[0].size == stated.axes[1].size
     return (
-        square
-        and all(axis.kind in ("position", "keys", "rows") for axis in stated.axes)
-        and len(site.over or ()) < 2
+        square and all(axis.kind in ("position", "keys", "rows") for axis in stated.axes) and len(site.over or ()) < 2
     )
 
 
 def _spread(site: Site, others: list[Value], name: str, stated: Value, corr: Any) -> _Spread:
     """Settles the node's shape too, since a matrix may be all that gives it one."""
-    if (name.endswith("cov") and stated.axes) or (
-        name == "var" and corr is None and _is_matrix(site, stated)
-    ):
+    if (name.endswith("cov") and stated.axes) or (name == "var" and corr is None and _is_matrix(site, stated)):
         site.shape(others, stated)
-        sd, correlation = as_correlation(site.matrix(stated, name), site.label)
-        return _Spread(np.tile(sd, site.size // len(sd)), require_correlations(correlation, site.label))
+        sd, matrix = as_correlation(site.matrix(stated, name), site.label)
+        return _Spread(np.tile(sd, site.size // len(sd)), require_correlations(matrix, site.label))
     site.require(stated, NOT_NEGATIVE, name, IncoherentError)
     correlation = None if corr is None or isinstance(corr, Pairs) else site.evaluator.constant(corr, "corr")
     site.shape([*others, stated], correlation if correlation is not None and correlation.axes else None)
@@ -156,7 +148,8 @@ def _gaussian(site: Site, mean_value: Value, spread: _Spread) -> Variable:
     if curved:
         if site.observed(REAL) is not None:
             raise ModelError(
-                "correlated readings need a mean that is linear in normal nodes. Give their common error a node of its own."
+                "correlated readings need a mean that is linear in normal nodes. "
+                "Give their common error a node of its own."
             )
         scores = site.assembly.latents(site.size)
         _impose(site, scores, spread, None)
@@ -190,9 +183,7 @@ def _as_readings(site: Site, mean: Any, sd: Any, stated: Any) -> Variable:
             raise ModelError("an exact observation must be linear in normal nodes. Give it an sd above 0.")
         else:
             informative = unseen < (True if isinstance(sd, Term) else sd < np.inf)
-            add_likelihood(
-                site, Normal(0.0, 1.0), observed, {"mean": mean, "sd": sd}, np.flatnonzero(informative)
-            )
+            add_likelihood(site, Normal(0.0, 1.0), observed, {"mean": mean, "sd": sd}, np.flatnonzero(informative))
     if not unseen.any():
         return Variable(site.node, site.axes, observed, observed)
     drawn = unseen & ~(is_missing(mean) | is_missing(sd))
@@ -239,9 +230,7 @@ def _impose(site: Site, scores: Linear, spread: _Spread, marginal: Marginal | No
         return
     own = np.zeros((site.size, site.size))
     for elements, correlation, _ in blocks:
-        own[np.ix_(elements, elements)] = linalg.block_diag(
-            *[correlation] * (len(elements) // len(correlation))
-        )
+        own[np.ix_(elements, elements)] = linalg.block_diag(*[correlation] * (len(elements) // len(correlation)))
     impose_totals(site, site.node.definition, scores, sd, own, marginal)
 
 

@@ -31,11 +31,16 @@ _BUILDERS: dict[type, Callable[[Site], Variable]] = {
 }
 
 
-def build(graph: Graph, dataset: Dataset, stated_scale: bool = False, observing: bool = True) -> Program:
-    """If not `observing`, the program is the prior: data give only inputs and shapes."""
+def build(
+    graph: Graph, dataset: Dataset, stated_scale: bool = False, observing: bool = True, checking: bool = False
+) -> Program:
+    """If not `observing`, the program is the prior: data give only inputs and shapes.
+
+    If `checking` with no data, whatever needs some is passed over.
+    """
     program, evaluator = Program(stated_scale), Evaluator(graph, Reader(dataset))
     errors: list[PreviseError] = []
-    unbuilt = _without_inputs(graph) if dataset.is_empty and observing else set()
+    unbuilt = _without_inputs(graph, checking) if dataset.is_empty and observing else set()
     if unbuilt:
         program.notes.append(f"Left out for want of data: {listing(sorted(unbuilt))}.")
     unreadable = {name for name, node in graph.nodes.items() if node.definition is UNREADABLE}
@@ -70,9 +75,7 @@ def _shaping(node: Node) -> list[str]:
 
 def _build_node(site: Site) -> None:
     node = site.node
-    variable = (
-        _build_derived(site) if node.is_derived else _BUILDERS.get(type(node.definition), build_outcome)(site)
-    )
+    variable = _build_derived(site) if node.is_derived else _BUILDERS.get(type(node.definition), build_outcome)(site)
     if variable is None:
         return
     site.program.variables[node.name] = variable
@@ -88,26 +91,19 @@ def _build_derived(site: Site) -> Variable | None:
         return None
     value = site.evaluator.number(site.node.definition)
     site.axes = tuple(
-        replace(axis, kind="vector") if axis.kind == "position" and not value.is_known else axis
-        for axis in value.axes
+        replace(axis, kind="vector") if axis.kind == "position" and not value.is_known else axis for axis in value.axes
     )
     return Variable(site.node, site.axes, value.flat, observe_exactly(site, value.flat))
 
 
 def _holds_text(value: object) -> bool:
-    items = (
-        list(value.values())
-        if isinstance(value, dict)
-        else value
-        if isinstance(value, list | tuple)
-        else [value]
-    )
+    items = list(value.values()) if isinstance(value, dict) else value if isinstance(value, list | tuple) else [value]
     return any(isinstance(each, str) for each in items) or (
         isinstance(value, tuple) and bool(list(expressions_in(value)))
     )
 
 
-def _without_inputs(graph: Graph) -> set[str]:
+def _without_inputs(graph: Graph, checking: bool) -> set[str]:
     """With no data, the prior leaves out the readings and derived quantities that need some, unless a belief does."""
     lacking: set[str] = set()
     for node in graph.parents_first:
@@ -116,7 +112,7 @@ def _without_inputs(graph: Graph) -> set[str]:
     dispensable = all(
         graph.nodes[name].is_derived or isinstance(graph.nodes[name].definition, Outcome) for name in lacking
     )
-    return lacking if dispensable and len(lacking) < len(graph.nodes) else set()
+    return lacking if checking or (dispensable and len(lacking) < len(graph.nodes)) else set()
 
 
 def _check_data_alone(site: Site, unbuilt: set[str]) -> None:

@@ -45,9 +45,7 @@ def require_correlations(matrix: Array, namer: Namer) -> Array:
     diagonal = np.diag(matrix)
     refuse_each(
         abs(diagonal - 1) > _ROUNDING,
-        lambda k: (
-            f"the correlation of {namer(k)} with itself is {diagonal[k]:g}. Put 1 on the diagonal, or use cov=."
-        ),
+        lambda k: f"the correlation of {namer(k)} with itself is {diagonal[k]:g}. Put 1 on the diagonal, or use cov=.",
         IncoherentError,
     )
     refuse_each(
@@ -82,9 +80,7 @@ def coherent_root(correlation: Array, namer: Namer, explain: Callable[[str], str
         f"[{ranges[i, j][0]:.4g}, {ranges[i, j][1]:.4g}]"
         for i, j in sorted(nearest, key=lambda pair: pair[::-1], reverse=True)
     ]
-    raise IncoherentError(
-        f"the correlations among {names} cannot all hold. Given the others, {'; or '.join(mends)}."
-    )
+    raise IncoherentError(f"the correlations among {names} cannot all hold. Given the others, {'; or '.join(mends)}.")
 
 
 def _small_conflict(correlation: Array) -> Array:
@@ -108,6 +104,6 @@ def _small_conflict(correlation: Array) -> Array:
 def _allowed(block: Array, i: int, j: int) -> tuple[float, float]:
     """The range in which the partial correlation of a pair, given the rest, lies in [−1, 1]."""
     rest = np.delete(np.arange(len(block)), [i, j])
-    x, y = factor(block[np.ix_(rest, rest)]).whiten(block[np.ix_(rest, [i, j])]).T
+    x, y = factor(block[np.ix_(rest, rest)]).whiten(block[rest][:, [i, j]]).T
     slack = np.sqrt(max(1 - x @ x, 0.0) * max(1 - y @ y, 0.0))
     return round(float(x @ y - slack), 10) + 0.0, round(float(x @ y + slack), 10) + 0.0

@@ -40,15 +40,14 @@ def impose_root(ledger: Ledger, scores: Linear, root: Root) -> None:
         ledger.constrain(through(weights))
 
 
-def one_number(
-    site: Site, scores: Linear, corr: float, marginal: Marginal | None, free: Array
-) -> Array | None:
+def one_number(site: Site, scores: Linear, corr: float, marginal: Marginal | None, free: Array) -> Array | None:
     """Impose one correlation between all the free scores. If it needs a matrix, return that instead."""
     count, ledger = len(free), site.assembly.prior
     if corr < 0 and count > 1:
         if corr < -1 / (count - 1) - 1e-12:
             raise IncoherentError(
-                f"{count:,} quantities cannot all have the correlation {corr:g}. It must lie in [{-1 / (count - 1):.4g}, 1]."
+                f"{count:,} quantities cannot all have the correlation {corr:g}. "
+                f"It must lie in [{-1 / (count - 1):.4g}, 1]."
             )
         return equal_correlations(site, corr, free)
     if corr == 0 or count < 2:
@@ -68,9 +67,7 @@ def one_number(
 
 def equal_correlations(site: Site, corr: float, free: Array) -> Array:
     if site.size > MOST_DENSE:
-        raise TooLargeError(
-            f"this correlation needs a full matrix, so at most {MOST_DENSE:,} elements. Use arcs."
-        )
+        raise TooLargeError(f"this correlation needs a full matrix, so at most {MOST_DENSE:,} elements. Use arcs.")
     matrix = np.zeros((site.size, site.size))
     matrix[np.ix_(free, free)] = corr
     np.fill_diagonal(matrix, 1.0)

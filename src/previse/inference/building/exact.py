@@ -46,9 +46,7 @@ def observe_exactly(site: Site, term: Any) -> Array | None:
     return observed
 
 
-def scores_of(
-    marginal: Marginal, elements: Array, values: Array, namer: Namer, ends_allowed: bool = False
-) -> Array:
+def scores_of(marginal: Marginal, elements: Array, values: Array, namer: Namer, ends_allowed: bool = False) -> Array:
     """The normal scores of exact values, which must be ones that the marginal can take."""
     fixed, (low, high) = marginal.fixed[elements], marginal.bounds
     with np.errstate(all="ignore"):
@@ -56,13 +54,15 @@ def scores_of(
     refuse_each(
         ~fixed & ((values < low) | (values > high) if ends_allowed else ~np.isfinite(z)),
         lambda k: (
-            f"{namer(k)} cannot be {values[k]:g}: a {marginal.name} quantity lies {describe_range((low, high))}. Correct it."
+            f"{namer(k)} cannot be {values[k]:g}: a {marginal.name} quantity lies {describe_range((low, high))}. "
+            "Correct it."
         ),
     )
     refuse_each(
         fixed & (values != marginal.mean[elements]),
         lambda k: (
-            f"{namer(k)} cannot be {values[k]:g}: with an sd of 0 it is {marginal.mean[elements[k]]:g}. Correct one of them."
+            f"{namer(k)} cannot be {values[k]:g}: with an sd of 0 it is {marginal.mean[elements[k]]:g}. "
+            "Correct one of them."
         ),
         ImpossibleEvidenceError,
     )

@@ -53,9 +53,7 @@ def build_field(site: Site) -> Variable:
     latents = assembly.latents(size)
 
     def placed(own: Rows) -> Linear:
-        return Linear(
-            np.zeros(own.shape[0]), make_rows(own.data, own.indices + first, own.indptr, assembly.width)
-        )
+        return Linear(np.zeros(own.shape[0]), make_rows(own.data, own.indices + first, own.indptr, assembly.width))
 
     assembly.prior.add(placed(rows), weights)
     assembly.prior.constrain(placed(sums))
@@ -90,9 +88,7 @@ def _parts(low: Array, high: Array, size: int) -> tuple[Array, Array, Rows]:
     """Each element's connected part, the islands, and the rows that sum each of the other parts."""
     from scipy.sparse.csgraph import connected_components
 
-    _, part = connected_components(
-        Rows((np.ones(len(low), bool), (low, high)), shape=(size, size)), directed=False
-    )
+    _, part = connected_components(Rows((np.ones(len(low), bool), (low, high)), shape=(size, size)), directed=False)
     counts = np.bincount(part)
     joined = np.flatnonzero(counts[part] > 1)
     starts = np.concatenate([[0], np.cumsum(counts[counts > 1])])

@@ -26,7 +26,8 @@ def require_moments(family: Any, mean: Array, sd: Array, namer: Namer) -> None:
     refuse_each(
         np.where(sd > 0, (mean <= low) | (mean >= high), (mean < low) | (mean > high)),
         lambda k: (
-            f"{namer(k)} has the mean {mean[k]:g}, but a {family.name} quantity's lies {describe_range(family.bounds)}. "
+            f"{namer(k)} has the mean {mean[k]:g}, but a {family.name} quantity's lies "
+            f"{describe_range(family.bounds)}. "
             "Correct it, or choose another marginal."
         ),
         IncoherentError,
@@ -44,17 +45,11 @@ def require_moments(family: Any, mean: Array, sd: Array, namer: Namer) -> None:
 
 def scipy_parameters(site: Site, distribution: Any) -> tuple[Any, dict[str, Value]]:
     if not is_scipy(distribution):
-        raise ModelError(
-            'marginal= takes a name such as "gamma", in quotes, or in Python a SciPy distribution.'
-        )
+        raise ModelError('marginal= takes a name such as "gamma", in quotes, or in Python a SciPy distribution.')
     family, parameters = unfreeze(distribution)
     if hasattr(family, "logpmf"):
-        raise ModelError(
-            f"{family.name} is discrete, and a marginal must be continuous. Make it a node of its own."
-        )
-    return family, {
-        name: site.evaluator.constant(each, f"the marginal's {name}") for name, each in parameters.items()
-    }
+        raise ModelError(f"{family.name} is discrete, and a marginal must be continuous. Make it a node of its own.")
+    return family, {name: site.evaluator.constant(each, f"the marginal's {name}") for name, each in parameters.items()}
 
 
 def scipy_marginal(site: Site, family: Any, parameters: dict[str, Value]) -> Marginal:

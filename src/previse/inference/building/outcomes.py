@@ -66,11 +66,7 @@ def build_outcome(site: Site) -> Variable:
 
 
 def _refuse_conflicts(site: Site, outcome: Outcome, observed: Array, parameters: dict[str, Any]) -> None:
-    known = {
-        name: np.broadcast_to(each, site.size)
-        for name, each in parameters.items()
-        if not isinstance(each, Term)
-    }
+    known = {name: np.broadcast_to(each, site.size) for name, each in parameters.items() if not isinstance(each, Term)}
     errors: list[PreviseError] = []
     for faulty, reason in outcome.conflicts(observed, **known):
 
@@ -94,9 +90,7 @@ def _bounded(site: Site, outcome: Outcome, parameters: dict[str, Any], elements:
     return doubtful
 
 
-def add_likelihood(
-    site: Site, outcome: Outcome, observed: Array, parameters: dict[str, Any], elements: Array
-) -> None:
+def add_likelihood(site: Site, outcome: Outcome, observed: Array, parameters: dict[str, Any], elements: Array) -> None:
     doubtful, at = (
         _bounded(site, outcome, parameters, elements),
         None if len(elements) == site.size else elements,
@@ -108,9 +102,7 @@ def add_likelihood(
             logs = outcome.log_density(y, **arguments)
         for name in doubtful:
             domain = outcome.domains[name]
-            logs = apply(
-                "where", (arguments[name] >= domain.lower) & (arguments[name] <= domain.upper), logs, -np.inf
-            )
+            logs = apply("where", (arguments[name] >= domain.lower) & (arguments[name] <= domain.upper), logs, -np.inf)
         return logs
 
     arguments = {name: take(each, at) for name, each in parameters.items()}

@@ -27,9 +27,7 @@ def read_pairs(site: Site, pairs: Pairs) -> tuple[Array, Array | None]:
         raise ModelError("Pairs names labels, but the node has none. Give it a plate with over=.")
     plate = site.axes[-1]
     if plate.size > MOST_DENSE:
-        raise TooLargeError(
-            f"Pairs takes up to {MOST_DENSE:,} labels, not {plate.size:,}. Use arcs or a Field."
-        )
+        raise TooLargeError(f"Pairs takes up to {MOST_DENSE:,} labels, not {plate.size:,}. Use arcs or a Field.")
     labels, value = (
         [evaluator.label(pairs.first), evaluator.label(pairs.second)],
         evaluator.constant(pairs.value, "value"),
@@ -67,9 +65,7 @@ def read_pairs(site: Site, pairs: Pairs) -> tuple[Array, Array | None]:
     others = evaluator.constant(pairs.others, "others")
     site.require(others, CORRELATION, "others", IncoherentError)
     matrix[~listed] = others.on(())
-    site.program.notes.append(
-        f"{site.node.name}: the {len(unlisted):,} unlisted correlations are {others.flat[0]:g}."
-    )
+    site.program.notes.append(f"{site.node.name}: the {len(unlisted):,} unlisted correlations are {others.flat[0]:g}.")
     return matrix, None
 
 
@@ -86,9 +82,7 @@ def maximum_entropy(site: Site, matrix: Array, listed: Array) -> Array:
     if listed[np.ix_(members, members)].all():
         coherent_root(matrix[np.ix_(members, members)], lambda k: site.label(members[k]))
     i, j = np.nonzero(np.triu(listed[np.ix_(members, members)], 1))
-    statements = [
-        f"{site.label(members[a])} with {site.label(members[b])}" for a, b in zip(i, j, strict=True)
-    ]
+    statements = [f"{site.label(members[a])} with {site.label(members[b])}" for a, b in zip(i, j, strict=True)]
     raise IncoherentError(
         f"the correlations of {listing(statements)} cannot all hold, or hold only with no freedom left, "
         "whatever the unlisted ones are. Move one of them towards 0."

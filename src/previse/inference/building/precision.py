@@ -22,19 +22,14 @@ from previse.inference.building.site import Site
 
 def build_from_precision(site: Site, mean: Value, precision: Any) -> Linear:
     dense = isinstance(precision, Value)
-    site.shape(
-        [mean], precision if dense else Value(tuple(Axis("position", side) for side in precision.shape), None)
-    )
+    site.shape([mean], precision if dense else Value(tuple(Axis("position", side) for side in precision.shape), None))
     if dense:
         scale, unit = as_correlation(site.matrix(precision, "precision"), site.label)
-        root = (
-            coherent_root(require_correlations(unit, site.label), site.label, _indefinite).root
-            * scale[:, None]
-        )
+        root = coherent_root(require_correlations(unit, site.label), site.label, _indefinite).root * scale[:, None]
         rows = Rows(sparse.kron(sparse.eye_array(site.size // len(root)), Rows(root.T), "csr"))
         weights, singular = (
             np.ones(rows.shape[0]),
-            np.count_nonzero(scale) < len(root) or root.shape[1] < len(root),
+            not scale.all() or root.shape[1] < len(root),
         )
     else:
         (rows, weights), singular = _sparse_rows(Rows(precision, dtype=float), site.size), True
@@ -47,9 +42,7 @@ def build_from_precision(site: Site, mean: Value, precision: Any) -> Linear:
     residual: Any = reduce("sum", rows, latents - Linear(np.zeros(site.size), arc.forms))
     site.assembly.prior.add(residual, weights)
     site.assembly.may_be_flat |= singular
-    site.assembly.prior.log_factors.append(
-        log_normalising_factor(rows, weights, no_rows(0, site.size), singular)
-    )
+    site.assembly.prior.log_factors.append(log_normalising_factor(rows, weights, no_rows(0, site.size), singular))
     return arc.offset + latents
 
 
@@ -68,7 +61,7 @@ def _sparse_rows(precision: Rows, size: int) -> tuple[Rows, Array]:
     ends, weights = np.column_stack(upper.coords), abs(upper.data)
     left = diagonal - np.bincount(ends.ravel(), np.repeat(weights, 2), size)
     kept = np.flatnonzero(abs(left) > 1e-13 * abs(diagonal))
-    rows = stack_rows([pair_rows(*upper.coords, size, np.sign(upper.data)), unit_rows(kept, size)], size)
+    rows = stack_rows([pair_rows(upper.row, upper.col, size, np.sign(upper.data)), unit_rows(kept, size)], size)
     return rows, np.concatenate([weights, left[kept]])
 
 
@@ -76,9 +69,7 @@ def pair_rows(first: Array, second: Array, width: int, sign: Any = -1.0) -> Rows
     """Rows u[first] + sign·u[second]."""
     values, columns = np.ones((len(first), 2)), np.empty((len(first), 2), np.int32)
     values[:, 1], columns[:, 0], columns[:, 1] = sign, first, second
-    return make_rows(
-        values.ravel(), columns.ravel(), np.arange(0, 2 * len(first) + 1, 2, dtype=np.int32), width
-    )
+    return make_rows(values.ravel(), columns.ravel(), np.arange(0, 2 * len(first) + 1, 2, dtype=np.int32), width)
 
 
 def solve_alone(rows: Rows, weights: Array, constraints: Rows, may_be_flat: bool) -> tuple[Gaussian, Any]:
@@ -93,9 +84,7 @@ def solve_alone(rows: Rows, weights: Array, constraints: Rows, may_be_flat: bool
     return gaussian, substitution
 
 
-def log_normalising_factor(
-    rows: Rows, weights: Array, constraints: Rows, may_be_flat: bool
-) -> Callable[[], float]:
+def log_normalising_factor(rows: Rows, weights: Array, constraints: Rows, may_be_flat: bool) -> Callable[[], float]:
     """It costs a factorisation, so it waits until the evidence is asked for. Flat directions have a density of one."""
 
     def compute() -> float:

@@ -65,10 +65,6 @@ class Program:
 
 def namer_of(node: Node, axes: Axes, elements: Array | None = None) -> Namer:
     def name(k: int) -> str:
-        return (
-            f"{node.name} ({describe_element(axes, k if elements is None else elements[k])})"
-            if axes
-            else node.name
-        )
+        return f"{node.name} ({describe_element(axes, k if elements is None else elements[k])})" if axes else node.name
 
     return name

@@ -11,21 +11,18 @@ from previse.engines.arrays import Array
 from previse.engines.terms.algebra import is_positive
 from previse.engines.terms.term import Curve, Reduction, Term, walk
 from previse.engines.terms.traversal import evaluate_at
-from previse.errors import ModelError, listing
+from previse.errors import ModelError
 from previse.inference.binding.values import at_element
 from previse.inference.building.site import Site, is_missing
 from previse.inference.data.tables import refuse_each
 from previse.language.distributions.base import Domain
-from previse.language.expressions import names_in
 
 #: The prior is probed out to about this many sds.
 _PROBED = 4.4
 
 
 def is_surely_within(quantity: Any, domain: Domain) -> bool:
-    if domain.whole and not (
-        isinstance(quantity, Curve) and any(_is_counted(each) for each in walk(quantity))
-    ):
+    if domain.whole and not (isinstance(quantity, Curve) and any(_is_counted(each) for each in walk(quantity))):
         return False
     if domain.upper == 1:
         return _is_chance(quantity)
@@ -40,9 +37,7 @@ def _is_chance(quantity: Any, budget: int = 12) -> bool:
     if not isinstance(quantity, Term):
         return not np.any((quantity < 0) | (quantity > 1))
     if isinstance(quantity, Reduction):
-        averaged = quantity.kind != "sum" or (
-            is_positive(quantity) and quantity.groups.sum(axis=1).max() <= 1
-        )
+        averaged = quantity.kind != "sum" or (is_positive(quantity) and quantity.groups.sum(axis=1).max() <= 1)
         return averaged and _is_chance(quantity.inner, budget)
     if not isinstance(quantity, Curve) or not budget:
         return False
@@ -70,25 +65,18 @@ def require_likely_within(site: Site, name: str, quantity: Term, domain: Domain,
     latents += gaussian.flat.T @ (100 * rng.standard_normal((gaussian.flat.shape[0], count)))
     values = evaluate_at(reduced.rewriter()(quantity), latents)
     whole = (values == np.round(values)) | (not domain.whole)
-    outside = (
-        ~((values >= domain.lower) & (values <= domain.upper + 1e-12) & whole)
-        & ~is_missing(quantity)[:, None]
-    )
-    stated = site.node.definition.parameters.get(name)
-    columns = listing(
-        list(dict.fromkeys(repr(each.name) for each in names_in(stated) if each.kind == "data"))
-    )
+    outside = ~((values >= domain.lower) & (values <= domain.upper + 1e-12) & whole) & ~is_missing(quantity)[:, None]
+    columns = site.columns_behind(name)
     if columns:
         refuse_each(
             outside.mean(axis=1) > 0.9,
             lambda k: (
-                f"{at_element(site.axes, elements[k])}{name} must be {domain.description}, and here it is not. Check {columns}."
+                f"{at_element(site.axes, elements[k])}{name} must be {domain.description}, and here it is not. "
+                f"Check {columns}."
             ),
         )
     if outside.any():
-        advice = (
-            'marginal="beta", or use expit(...)' if domain.upper == 1 else 'marginal="gamma", or use exp(...)'
-        )
+        advice = 'marginal="beta", or use expit(...)' if domain.upper == 1 else 'marginal="gamma", or use exp(...)'
         raise ModelError(
             f"{name} must be {domain.description}, but the prior lets it be {values[outside][0]:.3g}. "
             f"Give the nodes in it {advice}."

@@ -50,9 +50,7 @@ def add_revision(program: Program, evaluator: Evaluator, names: tuple[str, ...],
     mean, sd, correlation = revised.mean.copy(), revised.sd.copy(), revised.correlation
     starts = np.cumsum([0] + [each.size for each in terms])
     curved = [(term, slice(*starts[k : k + 2])) for k, term in enumerate(terms) if not is_linear(term)]
-    marginals = {
-        at.start: _revise_marginal(program, names, term, at, revised, mean, sd) for term, at in curved
-    }
+    marginals = {at.start: _revise_marginal(program, names, term, at, revised, mean, sd) for term, at in curved}
     if curved:
         _add_copula(program, names, terms, starts, marginals, revised)
         correlation = np.eye(len(mean))
@@ -67,27 +65,19 @@ def add_revision(program: Program, evaluator: Evaluator, names: tuple[str, ...],
     ledger = program.assembly.evidence
     ledger.add(reduce("sum", Rows(rows.forms), scores - mean), rows.weights, rows.slopes)  # type: ignore[arg-type]
     exact: Any = reduce("sum", Rows(rows.exact), scores - mean)
-    ledger.constrain(
-        exact, abs(rows.exact) @ abs(mean), lambda k: revised.namer(int(np.argmax(abs(rows.exact[k]))))
-    )
+    ledger.constrain(exact, abs(rows.exact) @ abs(mean), lambda k: revised.namer(int(np.argmax(abs(rows.exact[k])))))
     ledger.log_factors.append(rows.log_factor)
     program.revised += names
 
 
-def read_revision(
-    program: Program, evaluator: Evaluator, names: tuple[str, ...], revision: Revision
-) -> Revised:
+def read_revision(program: Program, evaluator: Evaluator, names: tuple[str, ...], revision: Revision) -> Revised:
     for name in names:
         if name not in program.variables:
             raise DataError(f"there is no node {name!r} to revise. {suggestion(name, program.variables)}")
         if isinstance(program.variables[name].content, Prediction | np.ndarray):
             raise DataError(f"{name} is data, not a second-order node. Revise the nodes that it depends on.")
     wholes = [Value(program.variables[name].axes, program.variables[name].content) for name in names]
-    labels = (
-        list(revision.mean)
-        if revision.labels is None and isinstance(revision.mean, dict)
-        else revision.labels
-    )
+    labels = list(revision.mean) if revision.labels is None and isinstance(revision.mean, dict) else revision.labels
     if labels is not None and len(names) == 1:
         if not wholes[0].axes:
             raise DataError(f"{names[0]} has no labels. Give the revision a plain mean.")
@@ -103,18 +93,14 @@ def read_revision(
         raise TooLargeError(f"a revision takes at most {MOST_DENSE:,} quantities. Name fewer labels.")
     axes: Axes = wholes[0].axes
     if len(names) > 1:
-        axes = (
-            plate_of(as_labels(list(names))) if len(owners) == len(names) else Axis("position", len(owners)),
-        )
+        axes = (plate_of(as_labels(list(names))) if len(owners) == len(names) else Axis("position", len(owners)),)
 
     def namer(k: int) -> str:
         name, own, element = owners[k]
         return f"{name} ({describe_element(own, element)})" if own else name
 
     evaluator.crossed = ()
-    given = {
-        name: evaluator.constant(each, name) for name, each in revision.stated.items() if name != "labels"
-    }
+    given = {name: evaluator.constant(each, name) for name, each in revision.stated.items() if name != "labels"}
     if not all(np.isfinite(each.flat).all() for each in given.values()):
         raise DataError(
             "the revision has a number that is missing or infinite. To revise some labels, use a dict as mean."
@@ -130,9 +116,7 @@ def _new_spread(given: dict[str, Value], axes: Axes, namer: Namer) -> tuple[Arra
 
     def matrix(value: Value, name: str) -> Array:
         if shape_of(value.axes) != (size, size) and not value.size == size == 1:
-            raise DataError(
-                f"{name} must be a {size} by {size} matrix, but it has shape {shape_of(value.axes)}."
-            )
+            raise DataError(f"{name} must be a {size} by {size} matrix, but it has shape {shape_of(value.axes)}.")
         orders = (
             [order_along(axis, axes[0]) for axis in value.axes]
             if len(axes) == 1 and size > 1
@@ -198,9 +182,7 @@ def _add_copula(
     if not len(linked):
         return
     owner = np.searchsorted(starts, linked, side="right") - 1
-    members = [
-        take(terms[k], np.array([element - starts[k]])) for k, element in zip(owner, linked, strict=True)
-    ]
+    members = [take(terms[k], np.array([element - starts[k]])) for k, element in zip(owner, linked, strict=True)]
     new = [marginals.get(starts[k]) for k in owner]
     places = [
         np.zeros(1, int) if marginal is None else member.arguments[0]
@@ -230,12 +212,9 @@ def _add_copula(
 
     def log_density(**quantities: Any) -> Any:
         links = (
-            x if marginal is None else marginal.link(x)
-            for marginal, x in zip(new, quantities.values(), strict=True)
+            x if marginal is None else marginal.link(x) for marginal, x in zip(new, quantities.values(), strict=True)
         )
         return apply(Operation("copula", log_copula), *links)
 
     arguments = {f"x{k}": member for k, member in enumerate(members)}
-    program.likelihoods.append(
-        Likelihood(program.variables[names[0]].node, 1, arguments, log_density, namer, True)
-    )
+    program.likelihoods.append(Likelihood(program.variables[names[0]].node, 1, arguments, log_density, namer, True))

@@ -30,9 +30,7 @@ class Expansions:
     def of(marginal: Marginal | None, elements: Array) -> Expansions:
         if marginal is None:
             return Expansions(np.ones((1, 1)), np.zeros(len(elements), np.int64))
-        first, code = distinct_tuples(
-            *(each[elements] for each in marginal.shape), marginal.fixed[elements] * 1.0
-        )
+        first, code = distinct_tuples(*(each[elements] for each in marginal.shape), marginal.fixed[elements] * 1.0)
         series = hermite.expansion(marginal.value, elements[first])
         series[marginal.fixed[elements[first]]] = np.eye(1, series.shape[1])
         return Expansions(series, code)
@@ -101,9 +99,7 @@ def common_loadings(expansions: Expansions, corr: float) -> tuple[Array, tuple[f
             f"these marginals are too unlike to have the correlation {corr:g}. One number for them must lie in "
             f'[0, {average(most):.4g}]. Lower it, or use method="single-pass".'
         )
-    scale = (
-        most if average(most) <= corr else brentq(lambda each: average(each) - corr, 0.0, most, xtol=1e-13)
-    )
+    scale = most if average(most) <= corr else brentq(lambda each: average(each) - corr, 0.0, most, xtol=1e-13)
     loadings = np.minimum(scale * loadings, 1.0)
     low, high = _range(series, counts, loadings)
     if max(corr - low, high - corr) > _MOST_MISS:

@@ -18,7 +18,7 @@ from previse.inference.binding.values import Axes, Value, at_element, shape_of, 
 from previse.inference.building.program import Program, namer_of
 from previse.inference.data.tables import refuse_each
 from previse.language.distributions.base import Domain
-from previse.language.expressions import col, names_in
+from previse.language.expressions import col, expressions_in, names_in
 from previse.language.graph import Node
 
 #: The side of the largest matrix that a model may state.
@@ -34,9 +34,7 @@ class Site:
         self.is_leaf = not evaluator.graph.children[node.name]
         over = None if node.is_derived else node.definition.over
         evaluator.crossed = ()
-        self.over: Axes | None = (
-            None if over is None else evaluator.plates(over, evaluator.rows_near(node.name))
-        )
+        self.over: Axes | None = None if over is None else evaluator.plates(over, evaluator.rows_near(node.name))
         evaluator.crossed = self.over or ()
         self.axes: Axes = ()
         self.data = self._find_data()
@@ -45,18 +43,14 @@ class Site:
         node, reader = self.node, self.evaluator.reader
         bound = None if node.is_derived else node.definition.observed
         if bound is not None:
-            wanted = self.observing or all(
-                reader.has(each.name) for each in names_in(bound) if each.kind == "data"
-            )
+            wanted = self.observing or all(reader.has(each.name) for each in names_in(bound) if each.kind == "data")
             return self.evaluator.constant(bound, "observed=") if wanted else None
         holders = reader.holders(node.name)
         # A column that the model names outright is an input, whatever else shares its name.
         if not reader.has(node.name) or any(each.name == node.name for each in self.evaluator.graph.columns):
             return None
         counted = getattr(node.definition, "support", Domain("")).whole
-        if any(table.kind == "file" for table in holders) and (
-            node.is_derived or not (self.is_leaf or counted)
-        ):
+        if any(table.kind == "file" for table in holders) and (node.is_derived or not (self.is_leaf or counted)):
             exact = "" if node.is_derived else f"; or, if its values are exact, say observed={node.name!r}"
             raise DataError(
                 f"{holders[0].title} has a column of this name, which would fix it exactly. Rename one of them{exact}."
@@ -115,15 +109,14 @@ class Site:
         if self.data is not None and self.observing:
             self.require(self.data, support, "the observed value", DataError)
 
-    def require(
-        self, value: Value, domain: Domain, name: str, kind: type[PreviseError] | None = None
-    ) -> None:
+    def require(self, value: Value, domain: Domain, name: str, kind: type[PreviseError] | None = None) -> None:
         """Refuse a known value that lies outside its domain."""
         if value.is_known:
             refuse_each(
                 domain.excludes(value.flat),
                 lambda k: (
-                    f"{at_element(value.axes, k)}{name} is {value.flat[k]:g}, but it must be {domain.description}. Correct it."
+                    f"{at_element(value.axes, k)}{name} is {value.flat[k]:g}, but it must be {domain.description}. "
+                    "Correct it."
                 ),
                 kind or (DataError if any(axis.table for axis in value.axes) else ModelError),
             )
@@ -133,13 +126,8 @@ class Site:
         quantity = value.on(self.axes)
         missing = is_missing(quantity) & needed
         if np.any(missing):
-            stated = self.node.definition.parameters.get(name) if not self.node.is_derived else None
-            columns = listing(
-                list(dict.fromkeys(repr(each.name) for each in names_in(stated) if each.kind == "data"))
-            )
-            remedy = (
-                f"Fill in {columns} there, or remove the row." if columns else "Check what it is made from."
-            )
+            columns = self.columns_behind(name)
+            remedy = f"Fill in {columns} there, or remove the row." if columns else "Check what it is made from."
             refuse_each(
                 np.broadcast_to(missing, self.size),
                 lambda k: f"{at_element(self.axes, k)}{name} is missing or not a number. {remedy}",
@@ -147,15 +135,27 @@ class Site:
             )
         return quantity
 
+    def columns_behind(self, name: str) -> str:
+        """The columns whose numbers go into a parameter, directly or through derived quantities."""
+        graph, columns = self.evaluator.graph, []
+        waiting, seen = list(expressions_in(self.node.definition.parameters.get(name))), set()
+        for each in waiting:
+            if each.kind == "data":
+                columns.append(repr(each.name))
+            elif each.kind != "node":
+                waiting += expressions_in(each.arguments[:1] if each.kind == "index" else each.arguments)
+            elif each.name not in seen and graph.nodes[each.name].is_derived:
+                seen.add(each.name)
+                waiting += expressions_in(graph.nodes[each.name].definition)
+        return listing(list(dict.fromkeys(columns)))
+
     def matrix(self, value: Value, name: str) -> Array:
         """A symmetric matrix over the node's last axis, or over all its elements, in their order."""
         if len(value.axes) != 2 or value.axes[0].size != value.axes[1].size:
             raise ModelError(f"{name} must be a square matrix, but it has shape {shape_of(value.axes)}.")
         side = value.axes[0].size
         if side > MOST_DENSE:
-            raise TooLargeError(
-                f"{name} is {side:,} square, and the limit is {MOST_DENSE:,}. Use arcs or a Field."
-            )
+            raise TooLargeError(f"{name} is {side:,} square, and the limit is {MOST_DENSE:,}. Use arcs or a Field.")
         matrix = value.flat.reshape(side, side)
         if self.axes and self.axes[-1].size == side:
             matrix = matrix[np.ix_(*(order_along(axis, self.axes[-1]) for axis in value.axes))]
@@ -164,9 +164,7 @@ class Site:
                 f"{name} is {side} by {side}, but the node has shape {shape_of(self.axes)}. Make them agree."
             )
         if not np.isfinite(matrix).all():
-            raise ModelError(
-                f"{name} has an entry that is missing or infinite. For a partial table, use Pairs."
-            )
+            raise ModelError(f"{name} has an entry that is missing or infinite. For a partial table, use Pairs.")
         return matrix
 
     def namer(self, elements: Array | None = None) -> Any:

@@ -35,9 +35,7 @@ def impose_totals(
         )
     mean, covariance, flat = site.assembly.prior_moments(joined)
     if flat.size:
-        raise IncoherentError(
-            "a flat node has no variance, so nothing has a correlation with it. Give it a prior."
-        )
+        raise IncoherentError("a flat node has no variance, so nothing has a correlation with it. Give it a prior.")
     names = [(parent, k) for parent in parents for k in range(parent.scores.size)]
 
     def namer(k: int) -> str:
@@ -49,21 +47,15 @@ def impose_totals(
         matrix, theirs = parent.matrix(stated), score_sd[start : start + parent.scores.size]
         units = np.outer(sd, theirs if parent.marginal is None else parent.marginal.sd[parent.elements])
         if is_covariance and matrix[units == 0].any():
-            raise IncoherentError(
-                f"an element with no variance has a covariance with {parent.name}. Make it 0."
-            )
+            raise IncoherentError(f"an element with no variance has a covariance with {parent.name}. Make it 0.")
         matrix = np.where(units > 0, matrix / np.where(is_covariance & (units > 0), units, 1.0), 0.0)
         others = Expansions.of(None if site.program.stated_scale else parent.marginal, parent.elements)
         blocks.append(
-            solve_pairs(
-                Expansions.of(marginal, np.arange(site.size)), others, matrix, (site.label, parent.label)
-            )
+            solve_pairs(Expansions.of(marginal, np.arange(site.size)), others, matrix, (site.label, parent.label))
         )
         start += parent.scores.size
     cross = np.hstack(blocks)
-    as_stated = site.program.stated_scale or (
-        marginal is None and all(each.marginal is None for each in parents)
-    )
+    as_stated = site.program.stated_scale or (marginal is None and all(each.marginal is None for each in parents))
     whole = require_correlations(np.block([[among, cross.T], [cross, own]]), namer)
     coherent_root(whole, namer, None if as_stated else _explain)
     whitener = factor(among).whitener
@@ -86,24 +78,22 @@ class _Parent:
         self.marginal: Marginal | None = term.operation.owner if is_call(term, "marginal") else None
         if self.marginal is None and (self._value.is_known or not is_linear(term)):
             raise ModelError(
-                f"{self.name} is not a Beliefs or Gaussian node, or linear in normal ones. Name the nodes it is made of."
+                f"{self.name} is not a Beliefs or Gaussian node, or linear in normal ones. "
+                "Name the nodes it is made of."
             )
+        self.elements: Array
         self.elements, scores = term.arguments if self.marginal else (np.arange(term.size), term)
         self.scores = as_linear(scores, len(self.elements))
 
     def label(self, element: int) -> str:
-        return (
-            f"{self.name} ({describe_element(self._value.axes, element)})" if self._value.axes else self.name
-        )
+        return f"{self.name} ({describe_element(self._value.axes, element)})" if self._value.axes else self.name
 
     def matrix(self, stated: Any) -> Array:
         """A row for each element of the node, and a column for each element of this parent."""
         site, shape = self._site, (self._site.size, self.scores.size)
         value: Value = site.evaluator.constant(stated, f"the link with {self.name}")
         if not np.isfinite(value.flat).all():
-            raise ModelError(
-                f"the link with {self.name} has an entry that is missing or infinite. Fill it in."
-            )
+            raise ModelError(f"the link with {self.name} has an entry that is missing or infinite. Fill it in.")
         if 1 in shape and len(value.axes) <= 1:
             axes = self._value.axes if shape[0] == 1 else site.axes
             return np.broadcast_to(value.on(axes), max(shape)).reshape(shape)

@@ -36,9 +36,7 @@ class Reader:
             raise DataError(f"two tables are named {name!r}. Rename one, or join them into one.")
         if not found:
             names = [table.name for table in self.dataset.tables if table.name]
-            remedy = (
-                suggestion(name, names) or "A table is named by its file's stem, or by its key in a mapping."
-            )
+            remedy = suggestion(name, names) or "A table is named by its file's stem, or by its key in a mapping."
             raise DataError(f"there is no table {name!r}. {remedy}")
         return found[0]
 
@@ -50,19 +48,14 @@ class Reader:
 
     def read(self, name: str, table: str | None = None) -> Column | Any:
         """A column, or a constant."""
-        holders = (
-            self.holders(name)
-            if table is None
-            else [each for each in [self.table(table)] if name in each.cells]
-        )
+        holders = self.holders(name) if table is None else [each for each in [self.table(table)] if name in each.cells]
         constant = table is None and name in self.dataset.constants
         if len(holders) + constant > 1:
             example = next((f"{each.name}.{name}" for each in holders if each.name), None)
-            remedy = (
-                f"Say which, as in {example}" if example else "Give the tables names, as keys of a mapping"
-            )
+            remedy = f"Say which, as in {example}" if example else "Give the tables names, as keys of a mapping"
             raise DataError(
-                f"{name!r} is given more than once, in {listing([each.title for each in holders] + ['a mapping'] * constant)}. "
+                f"{name!r} is given more than once, in "
+                f"{listing([each.title for each in holders] + ['a mapping'] * constant)}. "
                 f"{remedy}; or, if they are rows of one table, join them."
             )
         if not holders and not constant:
@@ -74,7 +67,10 @@ class Reader:
         tables = self.dataset.tables if table is None else [self.table(table)]
         known = [*(each for one in tables for each in one.cells), *self.dataset.constants]
         if not known:
-            return f"{name!r} is not defined in the model, so it is data, but none were given. Give a table with that column."
+            return (
+                f"{name!r} is not defined in the model, so it is data, but none were given. "
+                "Give a table with that column."
+            )
         close, where = nearest(name, known), "the data" if table is None else tables[0].title
         remedy = f"Did you mean {close!r}?" if close else f"The columns are {listing(known, 12)}."
         return f"{name!r} is neither defined in the model nor a column of {where}. {remedy}"
@@ -86,6 +82,4 @@ class Reader:
     def unused(self) -> list[str]:
         columns = [(id(table), name) for table in self.dataset.tables for name in table.cells]
         everything = columns + [(0, name) for name in self.dataset.constants]
-        return list(
-            dict.fromkeys(name for owner, name in everything if (owner, name) not in self._used and name)
-        )
+        return list(dict.fromkeys(name for owner, name in everything if (owner, name) not in self._used and name))

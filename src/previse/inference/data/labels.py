@@ -15,15 +15,11 @@ def as_labels(values: Any) -> Array:
     array = values if isinstance(values, np.ndarray) else np.array(values, dtype=object)
     if array.dtype.kind == "O" and array.size and set(map(type, array.flat)) <= {int, float}:
         numeric = np.array(array.tolist())
-        array = (
-            numeric if numeric.dtype.kind == "i" or (numeric.dtype.kind == "f" and _whole(numeric)) else array
-        )
+        array = numeric if numeric.dtype.kind == "i" or (numeric.dtype.kind == "f" and _whole(numeric)) else array
     if array.dtype.kind in "iu" or (array.dtype.kind == "f" and _whole(array)):
         return array.astype(np.int64, copy=False)
     return (
-        array.astype("datetime64[us]").astype(object)
-        if array.dtype.kind == "M"
-        else array.astype(object, copy=False)
+        array.astype("datetime64[us]").astype(object) if array.dtype.kind == "M" else array.astype(object, copy=False)
     )
 
 
@@ -59,9 +55,7 @@ class Labels:
             rank[order] = np.arange(len(first))
             return Labels(values[first[order]]), rank[codes]
         places: dict[str, int] = {}
-        codes = np.fromiter(
-            (places.setdefault(each, len(places)) for each in _texts(values)), np.int64, len(values)
-        )
+        codes = np.fromiter((places.setdefault(each, len(places)) for each in _texts(values)), np.int64, len(values))
         return Labels(values[distinct(codes)[0]]), codes
 
     def find(self, wanted: Array) -> Array:

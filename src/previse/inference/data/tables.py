@@ -21,7 +21,7 @@ _WORDS |= {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
 _GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}([,. ])\d{3}")
 
 
-def refuse_each(faulty: Array, describe: Callable[[int], str], kind: type[PreviseError] = DataError) -> None:
+def refuse_each(faulty: Any, describe: Callable[[int], str], kind: type[PreviseError] = DataError) -> None:
     """Raise one error that describes the first few of the marked elements, if any are marked."""
     if np.any(faulty):
         at = np.flatnonzero(faulty)
@@ -49,11 +49,7 @@ class Table:
         return self._columns.setdefault(name, Column(name, self))
 
     def place(self, row: int) -> str:
-        return (
-            f"row {row + 1} of {self.title}"
-            if self.lines is None
-            else f"line {self.lines[row]} of {self.title}"
-        )
+        return f"row {row + 1} of {self.title}" if self.lines is None else f"line {self.lines[row]} of {self.title}"
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,9 +67,7 @@ class Column:
         cells = self._cells
         if isinstance(cells, np.ndarray) and cells.dtype.kind in "biuf":
             return cells.astype(float, copy=False)
-        shape, flat = (
-            ((len(cells),), cells) if isinstance(cells, list) else (cells.shape, cells.ravel().tolist())
-        )
+        shape, flat = ((len(cells),), cells) if isinstance(cells, list) else (cells.shape, cells.ravel().tolist())
         try:
             return np.fromiter(map(float, flat), float, len(flat)).reshape(shape)
         except (TypeError, ValueError, OverflowError):
@@ -82,9 +76,7 @@ class Column:
     def _read_numbers(self, texts: list[str]) -> Array:
         marked = [each for each in set(texts) if "," in each]
         # "1,250" could be a thousand or so, unless another cell shows that commas mark decimals.
-        commas = any(not _GROUPED.fullmatch(each) for each in marked) and not any(
-            "." in each for each in texts
-        )
+        commas = any(not _GROUPED.fullmatch(each) for each in marked) and not any("." in each for each in texts)
         read: dict[str, float | None] = {}
         for text in set(texts):
             try:
@@ -100,7 +92,9 @@ class Column:
                 if "," in texts[k]
                 else "Correct it, or leave it empty."
             )
-            return f"{self.table.place(k // width)}: {texts[k]!r} in column {self.name!r} is not a plain number. {remedy}"
+            return (
+                f"{self.table.place(k // width)}: {texts[k]!r} in column {self.name!r} is not a plain number. {remedy}"
+            )
 
         refuse_each(np.array([read[each] is None for each in texts]), describe)
         return np.array([read[each] for each in texts])

@@ -77,11 +77,7 @@ class Planner:
         elif len(sourced):
             piece = parts.piece(sourced)
             attempt = self._attempt(piece)
-            yield (
-                self._sampled(piece, attempt, "as asked")
-                if method == "mcmc"
-                else self._unchecked(piece, attempt)
-            )
+            yield (self._sampled(piece, attempt, "as asked") if method == "mcmc" else self._unchecked(piece, attempt))
 
     def _may_have_stars(self, labels: Array) -> bool:
         return bool((self.components.size[labels] > 1).any())
@@ -95,9 +91,7 @@ class Planner:
         if self._hubs[label] < 0:
             return
         piece = self.components.piece(np.array([label]))
-        star = make_star(
-            piece.potential, piece.groups, int(np.searchsorted(piece.variables, self._hubs[label]))
-        )
+        star = make_star(piece.potential, piece.groups, int(np.searchsorted(piece.variables, self._hubs[label])))
         try:
             rule = None if star is None else integrate_factor(star)
         except ConvergenceError:
@@ -126,9 +120,7 @@ class Planner:
 
     def _unchecked(self, piece: Piece, attempt: _Attempt) -> Solved:
         if attempt.iteration is None or not attempt.iteration.converged:
-            raise ConvergenceError(
-                "iteration did not settle. Use the default method, which samples when that happens."
-            )
+            raise ConvergenceError("iteration did not settle. Use the default method, which samples when that happens.")
         return self._iterated(piece, attempt, attempt.iteration, "unchecked")
 
     def _iterated(self, piece: Piece, attempt: _Attempt, iteration: Iteration, verdict: str) -> Solved:
@@ -153,14 +145,10 @@ class Planner:
                 check.forms[np.flatnonzero(check.moves > accuracy.LIMIT)],
             )
             failed = np.unique(self.components.label[piece.variables[wrong.indices]])
-            reason = (
-                "iteration failed its accuracy check" if len(failed) else "iteration has more than one answer"
-            )
+            reason = "iteration failed its accuracy check" if len(failed) else "iteration has more than one answer"
             if not len(failed) and not accuracy.has_rival(attempt.plan, iteration.state):
                 scope = (
-                    "every node"
-                    if len(check.moves) == check.out_of
-                    else f"the {len(check.moves)} nodes most at risk"
+                    "every node" if len(check.moves) == check.out_of else f"the {len(check.moves)} nodes most at risk"
                 )
                 yield self._iterated(
                     piece,
@@ -170,9 +158,7 @@ class Planner:
                 )
                 return
         if len(labels) == 1:
-            yield from list(self._by_factor(labels[0])) or [
-                self._sampled(piece, attempt, f"because {reason}")
-            ]
+            yield from list(self._by_factor(labels[0])) or [self._sampled(piece, attempt, f"because {reason}")]
             return
         # Narrow the trouble down, so that only the parts that need it are sampled.
         rest = np.setdiff1d(labels, failed)
@@ -180,17 +166,15 @@ class Planner:
             yield from self._checked(some)
 
     def _sampled(self, piece: Piece, attempt: _Attempt, reason: str) -> Solved:
-        """Temper from the iterated answer if there can be only one mode, or the prior is too far; else from the prior."""
+        """Temper from the iterated answer if there can be only one mode, or the prior is too far; else from the
+        prior.
+        """
         plan, projection, iteration = attempt.plan, attempt.projection, attempt.iteration
         increments = [Increment.zero(group.count, group.dimension) for group in piece.groups]
         gaussian = solve(plan, projection.parameters(increments))
         proper = gaussian is not None and not gaussian.flat_loadings(projection.rows).nnz
         one_mode = all(group.has_one_peak for group in piece.groups)
-        if (
-            iteration is not None
-            and iteration.converged
-            and (one_mode or not proper or len(piece.variables) > 256)
-        ):
+        if iteration is not None and iteration.converged and (one_mode or not proper or len(piece.variables) > 256):
             increments, gaussian = iteration.state.increments, iteration.state.gaussian
         elif gaussian is None:
             raise no_commutative_solution(self._program.revised)
@@ -203,11 +187,10 @@ class Planner:
             draws = sample(gaussian, projection, projection.parameters(increments), self._ess, self._rng)
         except ConvergenceError as error:
             raise ConvergenceError(
-                f'sampling was needed, {reason}, but {error} Lower ess=, or use method="iterated" for an unchecked answer.'
+                f'sampling was needed, {reason}, but {error} Lower ess=, or use method="iterated" for an '
+                "unchecked answer."
             ) from None
-        detail = (
-            f"{reason}; {draws.draws[0].size:,} draws, about {draws.effective_size:,.0f} of them effective"
-        )
+        detail = f"{reason}; {draws.draws[0].size:,} draws, about {draws.effective_size:,.0f} of them effective"
         part: Part = SampledPart(piece.variables, draws, gaussian)
         return part, Step("sampling (tempered Hamiltonian Monte Carlo)", False, detail)
 
@@ -223,9 +206,7 @@ class Planner:
                     if not variable.node.is_derived
                     else as_atoms(term, width)
                 )
-            elif term is not None and not any(
-                isinstance(each, Curve) and each.operation.jumps for each in walk(term)
-            ):
+            elif term is not None and not any(isinstance(each, Curve) and each.operation.jumps for each in walk(term)):
                 found.append(as_atoms(term, width))
         return [each for each in found if each is not None]
 
@@ -234,15 +215,11 @@ class Planner:
         found = []
         for atoms in self._nodes:
             forms: Rows = renumber(atoms.forms, piece.variables)
-            inside = np.flatnonzero(
-                (row_lengths(forms) == row_lengths(atoms.forms)) & (row_lengths(forms) > 0)
-            )
+            inside = np.flatnonzero((row_lengths(forms) == row_lengths(atoms.forms)) & (row_lengths(forms) > 0))
             found.append(atoms.with_forms(forms).take(inside))
         for group in piece.groups:
             own = Atoms(group.forms, group.keys.ravel())
-            unreported = np.logical_and.reduce(
-                [np.ones(own.count, bool), *(each.find(own.keys) < 0 for each in found)]
-            )
+            unreported = np.logical_and.reduce([np.ones(own.count, bool), *(each.find(own.keys) < 0 for each in found)])
             found.append(own.take(np.flatnonzero(unreported)))
         return join_atoms([each for each in found if each.count], len(piece.variables))
 

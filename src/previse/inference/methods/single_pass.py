@@ -27,7 +27,8 @@ _REMEDY = "The default method has no such limit."
 
 def source_increments(program: Program) -> tuple[Ledger, list[str], int]:
     """Every source's increment from its prior marginal, those that raise a variance, and how many there are."""
-    ledger, raising = Ledger(), []
+    ledger = Ledger()
+    raising: list[str] = []
     if not program.likelihoods:
         return ledger, raising, 0
     reduced, gaussian = program.assembly.solved_prior()
@@ -37,12 +38,10 @@ def source_increments(program: Program) -> tuple[Ledger, list[str], int]:
         _standardised_marginals(program, reduced),
     )
     flat_rows, increments = row_lengths(gaussian.flat_loadings(projection.rows)) > 0, []
-    for group, prior, at in zip(
-        bound.groups, projection.marginals(gaussian), projection.coordinates(), strict=True
-    ):
+    for group, prior, at in zip(bound.groups, projection.marginals(gaussian), projection.coordinates(), strict=True):
         likelihood, flat = (
             program.likelihoods[group.origin],
-            flat_rows[at].reshape(group.count, -1).any(axis=1),
+            np.ravel(flat_rows[at].reshape(group.count, -1).any(axis=1)),
         )
         singular = ~flat & (least_eigenvalue(prior.covariance) <= 1e-12)
         if group.dimension > MOST_DIMENSIONS or singular.any() or (group.dimension > 1 and flat.any()):
@@ -77,9 +76,7 @@ def _raising(increment: Increment, rows: Array) -> Array:
 def _in_original_variables(forms: Rows, reduced: Reduced) -> Rows:
     """Substitution keeps some of the original variables as they are, so a form in those is one in the originals."""
     kept = reduced.substitution.kept
-    return Rows(
-        (forms.data, kept[forms.indices], forms.indptr), shape=(forms.shape[0], reduced.original_width)
-    )
+    return Rows((forms.data, kept[forms.indices], forms.indptr), shape=(forms.shape[0], reduced.original_width))
 
 
 def _standardised_marginals(program: Program, reduced: Reduced) -> list[Atoms]:
@@ -98,7 +95,8 @@ def _standardised_marginals(program: Program, reduced: Reduced) -> list[Atoms]:
 
 def no_solution(names: list[str]) -> IncoherentError:
     return IncoherentError(
-        f"a single pass has no commutative solution: {listing(list(dict.fromkeys(names)))} raise their nodes' variances by "
+        f"a single pass has no commutative solution: {listing(list(dict.fromkeys(names)))} raise their nodes' "
+        "variances by "
         f"more, together, than the prior's precision allows. {_REMEDY}"
     )
 
@@ -119,7 +117,8 @@ class Refitted:
                     list(dict.fromkeys([each.node.name for each in program.likelihoods] + program.revised))
                 )
                 raise IncoherentError(
-                    f"a single pass over {sources or 'the observations'} gives {namer(outside[0])} the mean {mean[outside[0]]:.4g}, "
+                    f"a single pass over {sources or 'the observations'} gives {namer(outside[0])} the mean "
+                    f"{mean[outside[0]]:.4g}, "
                     f"but a {marginal.name} quantity lies {describe_range(marginal.bounds)}. {_REMEDY}"
                 )
             self._revised[id(marginal)] = mean, found.mean, np.sqrt(found.variance), namer

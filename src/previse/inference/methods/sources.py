@@ -76,9 +76,7 @@ def bind_sources(program: Program, reduced: Reduced) -> BoundSources:
                 f"{likelihood.node.place}: a row depends nonlinearly on more than {MOST_COORDINATES} quantities. "
                 "Combine them linearly in normal nodes, as on a log scale."
             )
-        log_density = likelihood.log_density(
-            **dict(zip(likelihood.arguments, located.quantities, strict=True))
-        )
+        log_density = likelihood.log_density(**dict(zip(likelihood.arguments, located.quantities, strict=True)))
         observed.append(Observations(log_density, located.keys))
         log_constant += _certain_rows(likelihood, observed[-1], located.dimensions)
     return BoundSources(gather_sources(observed, book), log_constant, program, observed)
@@ -92,7 +90,8 @@ def _certain_rows(likelihood: Likelihood, observed: Observations, dimensions: np
     refuse_each(
         ~(logs > -np.inf),
         lambda k: (
-            f"{likelihood.namer(rows[k])} has no chance under the model, whose parameters are fixed there. Check the row."
+            f"{likelihood.namer(rows[k])} has no chance under the model, whose parameters are fixed there. "
+            "Check the row."
         ),
         ImpossibleEvidenceError,
     )

@@ -5,12 +5,16 @@ from __future__ import annotations
 import numpy as np
 
 from previse.engines.beliefs.belief import Belief
+from previse.engines.kinematics.tilting import SourceFailure
 from previse.engines.terms.term import Reduction, Term, walk
 from previse.errors import IncoherentError, ModelError, suggestion
 from previse.inference.building.build import build
 from previse.inference.building.program import Program
 from previse.inference.data.dataset import Dataset
+from previse.inference.methods.default import Planner
 from previse.inference.methods.exact import gaussian_part
+from previse.inference.methods.single_pass import Refitted, no_solution, source_increments
+from previse.inference.methods.sources import bind_sources
 from previse.inference.solution import Solution
 from previse.language.graph import Graph
 from previse.results.plan import Step
@@ -40,11 +44,6 @@ def _on_scores(program: Program, method: str, rng: np.random.Generator, ess: int
     if not program.likelihoods and not wide_sums:
         solved = [gaussian_part(program, np.arange(reduced.potential.size), reduced.potential)]
         return Solution(program, ledger, reduced, solved)
-    # Imported here, so that a model with no sources never waits for the compiler.
-    from previse.engines.kinematics.tilting import SourceFailure
-    from previse.inference.methods.default import Planner
-    from previse.inference.methods.sources import bind_sources
-
     bound = bind_sources(program, reduced)
     planner = Planner(program, reduced, bound.groups, rng, ess)
     ledger.log_factors += [bound.log_constant, planner.components.log_constant]
@@ -55,8 +54,6 @@ def _on_scores(program: Program, method: str, rng: np.random.Generator, ess: int
 
 
 def _single_pass(program: Program) -> Solution:
-    from previse.inference.methods.single_pass import Refitted, no_solution, source_increments
-
     increments, raising, count = source_increments(program)
     ledger = program.assembly.prior.plus(program.assembly.evidence).plus(increments)
     reduced = program.assembly.reduce(ledger)

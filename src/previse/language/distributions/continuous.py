@@ -25,9 +25,7 @@ class StudentT(Outcome):
         return constant - 0.5 * (df + 1) * apply("log1p", apply("square", (y - loc) / scale) / df)
 
     def moments(self, df: Any, loc: Any, scale: Any) -> tuple[Any, Any]:
-        return loc + apply("where", df > 1, 0.0, np.nan), scale**2.0 * apply(
-            "where", df > 2, df / (df - 2), np.inf
-        )
+        return loc + apply("where", df > 1, 0.0, np.nan), scale**2.0 * apply("where", df > 2, df / (df - 2), np.inf)
 
     def scipy(self, df: Any, loc: Any, scale: Any) -> tuple[str, tuple[Any, ...]]:
         return "t", (df, loc, scale)

@@ -45,9 +45,7 @@ class LogDensity(Outcome):
         return apply(Operation("custom", elementwise), y, *parameters.values())
 
     def scipy(self, **parameters: Any) -> tuple[Any, tuple[Any, ...]]:
-        raise ModelError(
-            "a log density can be observed, but not drawn from or predicted. Use a SciPy distribution."
-        )
+        raise ModelError("a log density can be observed, but not drawn from or predicted. Use a SciPy distribution.")
 
 
 class SciPy(Outcome):
@@ -91,9 +89,7 @@ def unfreeze(frozen: Any) -> tuple[Any, dict[str, Any]]:
     if hasattr(frozen, "icdf"):
         return _as_family(frozen), {"loc": 0.0, "scale": 1.0}
     if not hasattr(frozen, "dist"):
-        raise ModelError(
-            "a SciPy distribution must be univariate and have its parameters, as in stats.gamma(2)."
-        )
+        raise ModelError("a SciPy distribution must be univariate and have its parameters, as in stats.gamma(2).")
     family = frozen.dist
     defaults = {"loc": 0.0} | ({} if hasattr(family, "logpmf") else {"scale": 1.0})
     names = [*(family.shapes or "").replace(",", " ").split(), *defaults]

@@ -37,9 +37,7 @@ class Lifetime(Outcome):
 
     def log_density(self, y: Array, event: Any = None, censored: Any = 0.0, **parameters: Any) -> Any:
         failed = 1 - censored if event is None else event
-        return apply("times", failed, self.log_hazard(y, **parameters)) - self.cumulative_hazard(
-            y, **parameters
-        )
+        return apply("times", failed, self.log_hazard(y, **parameters)) - self.cumulative_hazard(y, **parameters)
 
 
 class Exponential(Lifetime):

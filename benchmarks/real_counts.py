@@ -1,0 +1,81 @@
+"""Real counts with fixed hyperparameters, against a long run of NUTS. PREVISE_DATA names the data's folder."""
+
+import os
+import sys
+from pathlib import Path
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pandas as pd
+from nuts import sampler, summarise
+
+import previse as pv
+
+sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
+from oracles.dense import field_covariance
+
+COUNTS = Path(os.environ["PREVISE_DATA"]) / "counts"
+
+
+def compare(name, quantities, draws):
+    mean, sd, mean_error, sd_error, ess = summarise(draws)
+    ours = np.concatenate([np.ravel([each.mean, each.sd]).reshape(2, -1) for each in quantities], axis=1)
+    gaps = abs(ours - [mean, sd]) / sd
+    within = (gaps <= 0.05 + 4 * np.array([mean_error, sd_error]) / sd).all()
+    print(
+        f"| {name} | {len(sd):,} | {gaps[0].max():.3f} | {gaps[1].max():.1%} | {abs(ess).min():,.0f} | {within} |",
+        flush=True,
+    )
+
+
+def rats():
+    y, n = pd.read_csv(COUNTS / "rat_tumours.csv").to_numpy().T
+    model = pv.parse("mu = Normal(-2, 1)\nx = Normal(mu, 0.7, over=rows)\np = expit(x)\ntumours = Binomial(rats, p)")
+
+    def potential(v):
+        mu, x = v[0], v[1:]
+        return 0.5 * ((mu + 2) ** 2 + ((x - mu) ** 2).sum() / 0.49) - (y * x - n * jax.nn.softplus(x)).sum()
+
+    posterior = model.update(COUNTS / "rat_tumours.csv")
+    draws = sampler(
+        potential, jnp.full(len(y) + 1, -2.0), 1000, 20_000, lambda v: v.at[1:].set(jax.nn.sigmoid(v[1:]))
+    )()
+    compare("Rat tumours", [posterior["mu"], posterior["p"]], draws)
+
+
+def areas(name, table, edges, count, exposure, level, sd, draws):
+    paths = [COUNTS / f"{each}.csv" for each in (table, edges)]
+    frame, links = map(pd.read_csv, paths)
+    model = pv.parse(f"""
+        level = Normal({level}, 1)
+        spatial = Field(i, j, sd={sd}, scaled=True, over=id)
+        local = Normal(0, {sd / 2}, over=id)
+        log_risk = level + spatial + local
+        {count} = Poisson({exposure} * exp(log_risk))
+    """)
+    y, offset, size = frame[count].to_numpy(), frame[exposure].to_numpy(), len(frame)
+    covariance = 1 + sd**2 * (field_covariance(links.i - 1, links.j - 1, size, scaled=True) + np.eye(size) / 4)
+    precision = jnp.asarray(np.linalg.inv(covariance))
+
+    def potential(x):
+        return 0.5 * (x - level) @ precision @ (x - level) - (y * x - offset * jnp.exp(x)).sum()
+
+    compare(name, [model.update(paths)["log_risk"]], sampler(potential, jnp.log((y + 0.5) / offset), 300, draws)())
+
+
+WORKLOADS = {
+    "rats": rats,
+    "scotland": lambda: areas(
+        "Scotland, with islands", "scotland_lip", "scotland_lip_edges_islands", "observed", "expected", 0, 0.5, 20_000
+    ),
+    "carolina": lambda: areas(
+        "North Carolina, with islands", "nc_sids", "nc_sids_edges_cc89", "SID74", "BIR74", -6, 0.4, 20_000
+    ),
+    "york": lambda: areas("New York", "nyc_traffic", "nyc_traffic_edges", "events", "exposure", -6.6, 0.87, 4000),
+}
+
+if __name__ == "__main__":
+    print("| Data | Quantities | Worst mean, sds | Worst sd | Least ESS of NUTS | Within 0.05 sd, 5% and its error |")
+    for workload in sys.argv[1:] or WORKLOADS:
+        WORKLOADS[workload]()
