@@ -16,6 +16,7 @@ sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
 from oracles.dense import field_covariance
 
 COUNTS = Path(os.environ["PREVISE_DATA"]) / "counts"
+EXAMPLES = Path(__file__).parent.parent / "examples"
 
 
 def compare(name, quantities, draws):
@@ -64,7 +65,52 @@ def areas(name, table, edges, count, exposure, level, sd, draws):
     compare(name, [model.update(paths)["log_risk"]], sampler(potential, jnp.log((y + 0.5) / offset), 300, draws)())
 
 
+def leukaemia():
+    frame = pd.read_csv(COUNTS / "leuksurv.csv")
+    edges, district = np.array([0, 30, 90, 180, 365, 730, np.inf]), pd.factorize(frame.district)[0]
+    exposure = np.clip(frame.time.to_numpy()[:, None] - edges[:-1], 0, np.diff(edges))
+    died = ((exposure > 0) & (frame.time.to_numpy()[:, None] <= edges[1:])) * frame.cens.to_numpy()[:, None]
+    age, wbc, sex, tpi = (frame[name].to_numpy()[:, None] for name in ("age", "wbc", "sex", "tpi"))
+    precision = np.linalg.inv(0.9 ** abs(np.subtract.outer(range(6), range(6))))
+
+    def potential(v):
+        base, by_age, by_wbc, places = v[:6], v[6:12], v[12:18], v[20:]
+        eta = base + by_age * (age - 60) / 10 + by_wbc * wbc / 100 + v[18] * sex + v[19] * tpi + places[district, None]
+        chained = sum(each @ precision @ each for each in ((base + 6) / 1.5, by_age / 0.3, by_wbc / 0.3))
+        prior = chained + (v[18] / 0.3) ** 2 + (v[19] / 0.1) ** 2 + ((places / 0.15) ** 2).sum()
+        return 0.5 * prior - (died * eta - exposure * jnp.exp(eta)).sum()
+
+    posterior = pv.load(EXAMPLES / "survival/leukaemia.pv").update(COUNTS / "leuksurv.csv")
+    names = ["baseline", "age_effect", "wbc_effect", "sex_effect", "deprivation_effect", "district_effect"]
+    compare(
+        "Leukaemia", [posterior[name] for name in names], sampler(potential, jnp.zeros(44).at[:6].set(-6), 500, 6000)()
+    )
+
+
+def defects():
+    frame = pd.read_csv(COUNTS / "defects_ant-1.7.csv")
+    design, bugs = (
+        np.column_stack([frame["bug"] * 0 + 1, np.log1p(frame["loc"]) - 5, np.log1p(frame["cbo"]) - 2]),
+        frame["bug"].to_numpy(),
+    )
+
+    def log_rates(v):
+        return design @ v[:3] + v[3:]
+
+    def potential(v):
+        prior = (((v[:3] - np.array([-1, 0.5, 0])) / np.array([1, 0.5, 0.5])) ** 2).sum() + ((v[3:] / 0.7) ** 2).sum()
+        return 0.5 * prior - (bugs * log_rates(v) - jnp.exp(log_rates(v))).sum()
+
+    posterior = pv.load(EXAMPLES / "software-defects/defects.pv").update(COUNTS / "defects_ant-1.7.csv")
+    draws = sampler(potential, jnp.zeros(len(bugs) + 3), 500, 20_000, lambda v: v.at[3:].set(jnp.exp(log_rates(v))))()
+    compare(
+        "Ant classes", [posterior[name] for name in ("level", "size_effect", "coupling_effect", "proneness")], draws
+    )
+
+
 WORKLOADS = {
+    "leukaemia": leukaemia,
+    "defects": defects,
     "rats": rats,
     "scotland": lambda: areas(
         "Scotland, with islands", "scotland_lip", "scotland_lip_edges_islands", "observed", "expected", 0, 0.5, 20_000

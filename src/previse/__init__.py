@@ -18,8 +18,10 @@ from previse.errors import (
 )
 
 if TYPE_CHECKING:
+    from previse.api.algebra.exchangeable import Exchangeable, learn_variance
+    from previse.api.algebra.moments import Moments, combine
     from previse.api.model import Model, load, parse
-    from previse.api.posterior import Posterior
+    from previse.api.posterior import Posterior, pool
     from previse.api.quantity import Quantity
     from previse.files.inputs import read_table
     from previse.language.distributions import *
@@ -30,8 +32,10 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 
 _HOMES = {
+    "api.algebra.exchangeable": ("Exchangeable", "learn_variance"),
+    "api.algebra.moments": ("Moments", "combine"),
     "api.model": ("Model", "load", "parse"),
-    "api.posterior": ("Posterior",),
+    "api.posterior": ("Posterior", "pool"),
     "api.quantity": ("Quantity",),
     "files.inputs": ("read_table",),
     "language.distributions.custom": ("LogDensity",),

@@ -27,3 +27,19 @@ def tail_chances(level: Any) -> np.ndarray:
     if not isinstance(level, float | np.floating) or not 0 < level < 1:
         raise ModelError(f"level lies between 0 and 1, as in 0.9 for 90%, not {level!r}.")
     return np.array([1 - level, 1 + level]) / 2
+
+
+def numbers(values: Any, name: str) -> np.ndarray:
+    try:
+        array = np.array(values, float)
+    except (TypeError, ValueError):
+        raise ModelError(f"{name} must be numbers, in a list or a matrix of even shape.") from None
+    if not np.isfinite(array).all():
+        raise ModelError(f"{name} has an entry that is missing or infinite. Fill it in.")
+    return array
+
+
+def thresholds(above: Any, below: Any) -> tuple[Any, Any]:
+    if above is None and below is None:
+        raise ModelError("give a threshold, as above= or below=.")
+    return -np.inf if above is None else numbers(above, "above"), np.inf if below is None else numbers(below, "below")

@@ -11,9 +11,11 @@ from previse.api.arguments import generator, whole_number
 from previse.api.posterior import Posterior
 from previse.errors import ModelError, PreviseError, collecting, located, suggestion
 from previse.files.inputs import load_data
+from previse.files.saved import is_saved
 from previse.files.text import read_text
 from previse.inference.building.build import build
-from previse.inference.methods.update import require_method, update
+from previse.inference.case import Case
+from previse.inference.methods.update import require_method
 from previse.language.distributions.base import Distribution
 from previse.language.distributions.custom import LogDensity, SciPy, argument_names, is_scipy, unfreeze
 from previse.language.expressions import Expression, col, freeze, normalise
@@ -90,8 +92,8 @@ class Model:
         `method` is "auto", "single-pass", "iterated" or "mcmc". Any sampling runs to `ess` effective draws,
         from the seed or generator `rng`, or from a fixed seed.
         """
-        dataset, wanted = load_data(data, self.graph), whole_number(ess, "ess")
-        return Posterior(self.graph, dataset, method, update(self.graph, dataset, method, generator(rng, 0), wanted))
+        seed = int(generator(rng, 0).integers(2**63))
+        return Posterior(Case(self.graph, (load_data(data, self.graph),), method, seed, whole_number(ess, "ess")))
 
     def check(self, data: Any = None, method: str = "auto") -> list[PreviseError]:
         """Every fault in the model and the data that can be found without updating."""
@@ -105,10 +107,8 @@ class Model:
         return self._prior(data).draws(n, rng=rng)
 
     def _prior(self, data: Any) -> Posterior:
-        dataset = load_data(data, self.graph)
-        return Posterior(
-            self.graph, dataset, "auto", update(self.graph, dataset, "auto", generator(0), 1, observing=False)
-        )
+        case = Case(self.graph, (load_data(data, self.graph),))
+        return Posterior(case, case.solve_prior())
 
     def __str__(self) -> str:
         return write_nodes(self._nodes.values())
@@ -133,6 +133,8 @@ def parse(text: str) -> Model:
 
 def load(path: str | os.PathLike[str]) -> Model:
     """The model in a file."""
+    if is_saved(Path(path)):
+        raise ModelError(f"{path} is not a model file. For a saved posterior, use pv.Posterior.load.")
     return parse(read_text(Path(path), kind=ModelError))
 
 

@@ -2,23 +2,39 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import os
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from functools import cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from previse.api.arguments import generator, tail_chances, whole_number
+from previse.analysis.planned import plan_rows
+from previse.analysis.prediction import clean_runs, survival
+from previse.api import decisions
+from previse.api.algebra.moments import Moments
+from previse.api.arguments import generator, numbers, tail_chances, thresholds, whole_number
+from previse.api.diagnosis import Diagnosis
+from previse.api.frames import summary_frame
 from previse.api.quantity import Quantity
-from previse.errors import UnidentifiedError
-from previse.inference.binding.values import shape_of
+from previse.api.targets import as_variable, single_target
+from previse.errors import ModelError, UnidentifiedError
+from previse.files.inputs import load_data
+from previse.files.saved import load_case, save_case
+from previse.inference.binding.values import labels_at, shape_of
+from previse.inference.building.misspellings import require_evidence
+from previse.inference.building.program import Variable
+from previse.inference.carrying_on import rebase
+from previse.inference.case import Case, pool_cases
 from previse.inference.data.dataset import Dataset
-from previse.inference.methods.update import update
+from previse.inference.data.retraction import retract
 from previse.inference.simulation import simulated_rows
 from previse.inference.solution import Solution
-from previse.inference.summary import summarise
+from previse.inference.summary import count_observed, summarise
+from previse.language.distributions.lifetimes import Lifetime
 from previse.language.expressions import Expression
-from previse.language.graph import Graph
 from previse.results.estimates import Summary
 from previse.results.plan import Plan
 from previse.views import tables
@@ -33,8 +49,8 @@ SHOWN = 40
 class Posterior:
     """`posterior[name]` is what is believed about a node or a derived quantity. No question changes it."""
 
-    def __init__(self, graph: Graph, dataset: Dataset, method: str, solution: Solution) -> None:
-        self._graph, self._dataset, self._method, self._solution = graph, dataset, method, solution
+    def __init__(self, case: Case, solution: Solution | None = None) -> None:
+        self._case, self._solution = case, solution or case.solve()
         self._quantities: dict[str, Quantity] = {}
 
     def __getitem__(self, name: str | Expression) -> Quantity:
@@ -82,31 +98,124 @@ class Posterior:
         )
 
     def _simulated_rows(self, draws: dict[str, Any]) -> Iterator[list[Any]]:
-        return simulated_rows(self._graph, self._solution.program, draws)
+        return simulated_rows(self._case.graph, self._solution.program, draws)
 
     @cached_property
     def _prior(self) -> Solution:
-        method = "single-pass" if self._method == "single-pass" else "auto"
-        return update(self._graph, self._dataset, method, generator(0), 1, observing=False)
+        return self._case.solve_prior()
 
     def _summary(self, level: float | None = None, most: int | None = None) -> Summary:
         return summarise(self._solution, lambda: self._prior, None if level is None else tail_chances(level), most)
 
     def summary(self, level: float | None = None) -> pandas.DataFrame:
         """A row for each element that was not observed: prior beside revised, with an interval if `level` is given."""
-        import pandas
+        return summary_frame(self._summary(level))
 
-        summary, frames = self._summary(level), []
-        for section in summary.sections:
-            labels = section.joined_labels
-            index = [tables.element_name(section.node, label) for label in labels]
-            frames.append(
-                pandas.DataFrame(
-                    {"node": section.node, "label": pandas.Series(labels, index, object)} | section.columns,
-                    index,
-                )
+    def evaluate(self, expression: str | Expression) -> Quantity:
+        """Any quantity made of the model's nodes, such as "sum(rate)" or "k_of_n(2, exp(-rate * 100))"."""
+        return self._quantity(self._solution, as_variable(self._solution, expression))
+
+    @staticmethod
+    def _quantity(solution: Solution, variable: Variable) -> Quantity:
+        return Quantity(solution.about(variable), variable.node.name)
+
+    def moments(self, *nodes: str) -> Moments:
+        """Some nodes' means and covariances, for the second-order algebra. One vector node keeps its own labels."""
+        picked = [self[each] for each in nodes or self]
+        labels = [
+            (q.name, label)
+            for q in picked
+            for label in labels_at(self._solution.program.variables[q.name].axes, q.elements)
+        ]
+        own = len(picked) == 1 and len(picked[0].shape) == 1
+        names = [label if own else tables.element_name(name, label) for name, label in labels]
+        return Moments.trusted(np.concatenate([np.ravel(each.mean) for each in picked]), self.cov(*picked), names)
+
+    def _load(self, data: Any, *columns: Any) -> Dataset | None:
+        return (
+            None
+            if data is None
+            else load_data(data, self._case.graph, [each for each in columns if isinstance(each, str)])
+        )
+
+    def update(self, more: Any) -> Posterior:
+        """The posterior after more data, which equals that from all the data in one batch.
+
+        A table's rows join the table that they continue. A revision is relative to this posterior.
+        """
+        batch = load_data(more, self._case.graph)
+        require_evidence(self._case.graph, batch)
+        return Posterior(self._case.extended(rebase(self._case, self._solution, batch)))
+
+    def retract(self, rows: Any) -> Posterior:
+        """The posterior without some observations or revisions. A retracted row stays, as a prediction.
+
+        A row that gives its outcome takes back one such row; one that does not takes back all that match it.
+        """
+        graph = self._case.graph
+        return Posterior(replace(self._case, batches=retract(graph, self._case.batches, load_data(rows, graph))))
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the model, the data that it used and the settings, whole or not at all."""
+        save_case(Path(path), self._case)
+
+    @staticmethod
+    def load(path: str | os.PathLike[str]) -> Posterior:
+        """A saved posterior, ready to carry on from. It is solved again as it is read."""
+        return Posterior(load_case(Path(path)))
+
+    def diagnose(self) -> Diagnosis:
+        """How far beliefs moved, which evidence is surprising or in conflict, and how far off a single pass is."""
+        return Diagnosis(self._case, self._solution, self._summary())
+
+    def predict(self, rows: Any = None, node: str | None = None) -> Quantity:
+        """The outcomes of planned rows, which give a data node's inputs; by default, of those left unobserved."""
+        planned = plan_rows(self._case, self._solution, self._load(rows), node)
+        return self._quantity(planned.solution, planned.as_variable())
+
+    def survival(self, times: Any, rows: Any = None, node: str | None = None) -> Quantity:
+        """The chance of outliving each time, by planned row and time. Its mean is the predicted survival curve."""
+        planned = plan_rows(self._case, self._solution, self._load(rows), node, Lifetime)
+        return self._quantity(planned.solution, survival(planned, np.atleast_1d(numbers(times, "times"))))
+
+    def rank(
+        self, target: Any, candidates: Any = None, *, cost: Any = None, budget: float | None = None,
+        duration: Any = None, node: str | None = None,
+    ) -> pandas.DataFrame:  # fmt: skip
+        """Candidate tests, best first, by the expected reduction in the target's variance for each unit of cost.
+
+        Candidates are planned rows, as in `predict`. `cost` and a lifetime test's `duration` are each a column's
+        name or numbers. With a `budget`, the column `chosen` numbers the tests to run, in order.
+        """
+        rows = self._load(candidates, cost, duration)
+        return decisions.rank(self._case, self._solution, target, rows, node, cost, duration, budget)
+
+    def clean_runs(
+        self, target: Any, test: Any, *, below: float | None = None, above: float | None = None,
+        chance: float | None = None, node: str | None = None,
+    ) -> int | None:  # fmt: skip
+        """How many runs of a test, all with no failure, would bring the target below or above a threshold.
+
+        With `chance`, it must lie there with that probability; otherwise its mean must. None if no number would do.
+        """
+        low, high = thresholds(above, below)
+        if chance is not None and not 0 < chance < 1:
+            raise ModelError(f"chance lies between 0 and 1, not {chance!r}.")
+
+        def reached(solution: Solution) -> bool:
+            single_target(solution, target)
+            quantity = self._quantity(solution, as_variable(solution, target))
+            return bool(
+                low < quantity.mean < high if chance is None else quantity.chance(above=above, below=below) >= chance
             )
-        return pandas.concat(frames) if frames else pandas.DataFrame(columns=["node", "label", *summary.column_names])
+
+        return clean_runs(self._case, self._solution, load_data(test, self._case.graph), node, reached)
+
+    def vary(
+        self, name: str, values: Iterable[Any], target: Any = None, level: float | None = None
+    ) -> pandas.DataFrame:
+        """The results, or one target, at each value of an input: a constant, or a parameter such as "rate.corr"."""
+        return decisions.vary(self._case, name, values, target, None if level is None else tail_chances(level))
 
     def _closing_lines(self) -> list[str]:
         program = self._solution.program
@@ -153,15 +262,22 @@ class Posterior:
             evidence = self.log_evidence
         except UnidentifiedError:
             evidence = None
-        summary = summarise(self._solution, None, None, 0)
         return {
             "nodes": nodes,
             "log_evidence": evidence,
             "log_evidence_se": self.log_evidence_se,
             "plan": str(self.plan),
-            "observed": {name: seen for name, (seen, _) in summary.observed.items()},
-            "unused": summary.unused,
+            "observed": {name: seen for name, (seen, _) in count_observed(self._solution.program).items()},
+            "unused": self._solution.program.unused,
         }
+
+
+def pool(posteriors: Iterable[Posterior]) -> Posterior:
+    """One posterior from all the evidence of several that were made apart, from one model."""
+    given = list(posteriors)
+    if not given or not all(isinstance(each, Posterior) for each in given):
+        raise ModelError("pool takes a list of posteriors. For Moments, use combine.")
+    return Posterior(pool_cases([each._case for each in given]))
 
 
 def as_plain(values: Any) -> Any:

@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from previse.api.arguments import tail_chances
+from previse.analysis.prediction import chance_between
+from previse.api.arguments import tail_chances, thresholds
 from previse.engines.arrays import Array
 from previse.errors import ModelError
 from previse.inference.binding.indexing import find_labels, pick, plate_of
@@ -110,6 +111,18 @@ class Quantity:
         """The lower and upper ends of the central interval."""
         lower, upper = self.quantile(tail_chances(level))
         return (lower, upper) if self._axes else (float(lower), float(upper))
+
+    def chance(self, *, above: Any = None, below: Any = None) -> Any:
+        """The probability that the quantity is strictly above one threshold, or below another, or both."""
+        try:
+            low, high = (np.broadcast_to(each, self.shape).ravel() for each in thresholds(above, below))
+        except ValueError:
+            raise ModelError(f"a threshold is one number, or has the quantity's shape {self.shape}.") from None
+        variable = self._solution.program.variables[self.name]
+        chances, unidentified = chance_between(self._solution, variable, self.elements, low, high)
+        if unidentified.any():
+            self._solution.require_answer(self.name, self.elements)
+        return chances.reshape(self.shape) if self._axes else float(chances[0])
 
     def __getitem__(self, labels: Any) -> Quantity:
         """The elements with a label, or with a list of labels; with crossed plates, one index for each."""

@@ -18,10 +18,18 @@ app = typer.Typer(
 )
 
 ModelPath = Annotated[Path, typer.Argument(metavar="MODEL", help="A model file.", show_default=False)]
+StartPath = Annotated[
+    Path,
+    typer.Argument(metavar="MODEL", help="A model file, or a saved posterior to carry on from.", show_default=False),
+]
 DataPaths = Annotated[
     list[Path] | None, typer.Argument(metavar="[DATA]...", help="Tables, as CSV.", show_default=False)
 ]
-Method = Annotated[str, typer.Option(help="auto, single-pass, iterated or mcmc.")]
+Method = Annotated[str | None, typer.Option(help="auto (the default), single-pass, iterated or mcmc.")]
+Target = Annotated[str, typer.Option(help="One quantity, such as total, rate[3] or sum(rate).", show_default=False)]
+Level = Annotated[float | None, typer.Option(help="Add central intervals, as in 0.9.")]
+Everything = Annotated[bool, typer.Option("--all", help="Print every row, however many.")]
+NodeName = Annotated[str | None, typer.Option(help="The data node that the rows are about, if there are several.")]
 Encoding = Annotated[str | None, typer.Option(help="The tables' encoding, such as cp1252, if it is not UTF-8.")]
 Out = Annotated[Path | None, typer.Option(help="Write every row to this CSV file, at full precision.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON, at full precision.")]
@@ -34,36 +42,120 @@ def _tables(paths: list[Path] | None, encoding: str | None) -> list[Any]:
     return [read_table(path, encoding) for path in paths or ()]
 
 
+def _posterior(model: Path, data: list[Path] | None, encoding: str | None, out: Path | None, **options: Any) -> Any:
+    from previse.cli.inputs import posterior_from, protect_inputs
+
+    protect_inputs(out, [model, *(data or ())])
+    return posterior_from(model, _tables(data, encoding), **options)
+
+
 @app.command()
 def update(
-    model: ModelPath,
+    model: StartPath,
     data: DataPaths = None,
-    method: Method = "auto",
-    level: Annotated[float | None, typer.Option(help="Add central intervals, as in 0.9.")] = None,
-    everything: Annotated[bool, typer.Option("--all", help="Print every row, however many.")] = False,
+    method: Method = None,
+    level: Level = None,
+    everything: Everything = False,
     out: Out = None,
     as_json: AsJson = False,
+    save: Annotated[Path | None, typer.Option(help="Save the posterior, to carry on from later.")] = None,
+    retract: Annotated[Path | None, typer.Option(help="A table of rows to take back.")] = None,
     seed: Seed = None,
-    ess: Annotated[int, typer.Option(help="Effective draws, if sampling is needed.")] = 2000,
+    ess: Annotated[int | None, typer.Option(help="Effective draws if sampling is needed; 2000 by default.")] = None,
     encoding: Encoding = None,
 ) -> None:
     """Print prior beside revised beliefs. With no data, print the prior."""
-    from previse.api.model import load
-    from previse.cli import printing
+    from previse.cli import inputs, printing
 
-    printing.protect_inputs(out, [model, *(data or ())])
-    posterior = load(model).update(_tables(data, encoding), method, seed, ess=ess)
+    retracted = [retract] if retract else []
+    inputs.protect_inputs(out, [*retracted, *filter(None, [save])])
+    inputs.protect_inputs(save, [*(data or ()), *retracted, *([] if inputs.is_saved(model) else [model])])
+    posterior = _posterior(model, data, encoding, out, method=method, rng=seed, ess=ess)
+    posterior = posterior.retract(_tables(retracted, encoding)) if retract else posterior
     printing.report_posterior(posterior, level, everything, out, as_json)
+    if save is not None:
+        posterior.save(save)
 
 
 @app.command()
-def check(model: ModelPath, data: DataPaths = None, method: Method = "auto", encoding: Encoding = None) -> None:
+def check(model: ModelPath, data: DataPaths = None, method: Method = None, encoding: Encoding = None) -> None:
     """List every problem in a model and its tables, without updating."""
     from previse.api.model import check_file
     from previse.errors import raise_all
 
-    raise_all(check_file(model, _tables(data, encoding), method))
+    raise_all(check_file(model, _tables(data, encoding), method or "auto"))
     typer.echo("No problems found." if data else "No problems found in the model. Give its tables to check those too.")
+
+
+@app.command()
+def diagnose(
+    model: StartPath,
+    data: DataPaths = None,
+    target: Annotated[str | None, typer.Option(help="Also show which sources moved this quantity.")] = None,
+    method: Method = None,
+    out: Annotated[Path | None, typer.Option(help="Write the whole table of sources to this CSV file.")] = None,
+    encoding: Encoding = None,
+) -> None:
+    """Show how far beliefs moved, and which evidence is surprising or in conflict."""
+    from previse.cli import printing
+
+    printing.report_diagnosis(_posterior(model, data, encoding, out, method=method).diagnose(), target, out)
+
+
+@app.command()
+def rank(
+    model: StartPath,
+    target: Target,
+    data: DataPaths = None,
+    candidates: Annotated[Path | None, typer.Option(help="A table of tests; by default, rows with no outcome.")] = None,
+    cost: Annotated[str | None, typer.Option(help="The column of costs, if it is not named cost.")] = None,
+    budget: Annotated[float | None, typer.Option(help="Choose a set of tests that costs no more than this.")] = None,
+    duration: Annotated[str | None, typer.Option(help="The column that says how long each lifetime test runs.")] = None,
+    below: Annotated[float | None, typer.Option(help="Count the clean runs that bring the target below this.")] = None,
+    above: Annotated[float | None, typer.Option(help="The same, for above.")] = None,
+    chance: Annotated[float | None, typer.Option(help="The probability wanted there; by default, the mean.")] = None,
+    node: NodeName = None,
+    method: Method = None,
+    everything: Everything = False,
+    out: Out = None,
+    as_json: AsJson = False,
+    encoding: Encoding = None,
+) -> None:
+    """Order candidate tests by the expected reduction in a target's variance for each unit of cost."""
+    from previse.cli import inputs, printing
+
+    tests = [candidates] if candidates else []
+    inputs.protect_inputs(out, tests)
+    posterior, rows = _posterior(model, data, encoding, out, method=method), _tables(tests, encoding) or None
+    ranked = posterior.rank(target, rows, cost=cost, budget=budget, duration=duration, node=node)
+    if below is not None or above is not None:
+        ranked = printing.with_clean_runs(posterior, ranked, target, below=below, above=above, chance=chance, node=node)
+    printing.report_ranking(posterior, target, ranked, everything, out, as_json)
+
+
+@app.command()
+def vary(
+    model: StartPath,
+    name: Annotated[
+        str, typer.Option("--input", help="A constant, or a parameter such as rate.corr.", show_default=False)
+    ],
+    values: Annotated[
+        list[float], typer.Option("--value", help="A value to try; give it once for each.", show_default=False)
+    ],
+    data: DataPaths = None,
+    target: Annotated[str | None, typer.Option(help="Show only this node or expression.")] = None,
+    level: Level = None,
+    method: Method = None,
+    everything: Everything = False,
+    out: Out = None,
+    as_json: AsJson = False,
+    encoding: Encoding = None,
+) -> None:
+    """Show how the results move as a doubtful input is varied."""
+    from previse.cli import printing
+
+    frame = _posterior(model, data, encoding, out, method=method).vary(name, values, target, level)
+    printing.report_frame(frame, everything, out, as_json)
 
 
 @app.command()
@@ -78,9 +170,9 @@ def simulate(
 ) -> None:
     """Draw from the model, as CSV. The tables give its inputs; what they observe is drawn afresh."""
     from previse.api.model import load
-    from previse.cli import printing
+    from previse.cli import inputs, printing
 
-    printing.protect_inputs(out, [model, *(data or ())])
+    inputs.protect_inputs(out, [model, *(data or ())])
     printing.report_draws(load(model), _tables(data, encoding), n, seed, out, as_json)
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,7 +13,7 @@ import numpy as np
 
 from previse.errors import DataError, PreviseError, collecting, raise_all
 from previse.files.delimited import make_table, match_headers, read_delimited
-from previse.inference.data.dataset import Dataset
+from previse.inference.data.dataset import Dataset, GivenRevision
 from previse.inference.data.tables import Table
 from previse.language.evidence import Revision
 from previse.language.expressions import Expression, freeze, normalise
@@ -31,8 +31,9 @@ def read_table(path: str | os.PathLike[str], encoding: str | None = None) -> Tab
     return TableFile(Path(path), encoding)
 
 
-def load_data(data: Any, graph: Graph) -> Dataset:
-    loader = _Loader(graph)
+def load_data(data: Any, graph: Graph, columns: Collection[str] = ()) -> Dataset:
+    """`columns` are wanted besides those of the model."""
+    loader = _Loader(graph, columns)
     errors: list[PreviseError] = []
     for item in [] if data is None else data if isinstance(data, list | tuple) else [data]:
         with collecting(errors):
@@ -42,15 +43,15 @@ def load_data(data: Any, graph: Graph) -> Dataset:
 
 
 class _Loader:
-    def __init__(self, graph: Graph) -> None:
-        self._names = graph.names
-        self._table_names = {each.options.get("table") for each in graph.columns}
+    def __init__(self, graph: Graph, columns: Collection[str]) -> None:
+        self._names = graph.names | set(columns)
+        self._table_names = graph.table_names
         leaves = {name for name, node in graph.nodes.items() if not node.is_derived and not graph.children[name]}
         #: Only inputs and childless nodes claim a header in another case.
-        self._headers = leaves | {each.name for each in graph.columns}
+        self._headers = leaves | {each.name for each in graph.columns} | set(columns)
         self.tables: list[Table] = []
         self.constants: dict[str, Any] = {}
-        self.revisions: list[tuple[tuple[str, ...], Revision]] = []
+        self.revisions: list[GivenRevision] = []
 
     def add(self, item: Any, name: str | None = None) -> None:
         if isinstance(item, str | os.PathLike | TableFile):
@@ -74,7 +75,7 @@ class _Loader:
             if isinstance(value, Revision) or several:
                 if not all(isinstance(each, Revision) for each in (value if several else [value])):
                     raise DataError(f"{key!r} mixes revisions and values. Give them in separate mappings, in a list.")
-                self.revisions += [(names, each) for each in (value if several else [value])]
+                self.revisions += [GivenRevision(names, each) for each in (value if several else [value])]
             elif len(names) != 1:
                 raise DataError(f"several names, as in {key!r}, can have only a Revision. Give values name by name.")
             elif self._is_table(names[0], value):

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import copy
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -26,7 +27,6 @@ from previse.errors import (
 )
 from previse.inference.binding.values import size_of
 from previse.inference.building.assembly import Ledger, Reduced
-from previse.inference.building.outcomes import scipy_family
 from previse.inference.building.program import Prediction, Program, Variable
 from previse.inference.building.site import is_missing, label_of
 from previse.inference.methods.exact import Solved
@@ -47,22 +47,23 @@ class Solution:
     """`refit`, after a single pass, makes the function that gives marginals their revised moments."""
 
     def __init__(
-        self,
-        program: Program,
-        ledger: Ledger,
-        reduced: Reduced,
-        solved: list[Solved],
-        refit: Callable[[], Recurse] | None = None,
-    ) -> None:
-        self.program, self._ledger, self._reduced, self._solved, self._refit = (
-            program,
-            ledger,
-            reduced,
-            solved,
-            refit,
-        )
+        self, program: Program, ledger: Ledger, reduced: Reduced, solved: list[Solved],
+        refit: Callable[[], Recurse] | None = None, single_pass_sources: Sequence[Any] = (),
+    ) -> None:  # fmt: skip
+        self.program, self.reduced, self.single_pass_sources = program, reduced, single_pass_sources
+        self._ledger, self._solved, self._refit = ledger, solved, refit
         self.belief = Belief([part for part, _ in solved], reduced.potential.size)
         self._estimates: dict[str, Estimates] = {}
+
+    def about(self, variable: Variable) -> Solution:
+        """The same beliefs, with this as the only quantity to report."""
+        other = copy.copy(self)
+        other.program, other._estimates = replace(self.program, variables={variable.node.name: variable}), {}
+        return other
+
+    def covariance_with(self, target: Any, quantities: Any) -> Array:
+        """Of one quantity with each of some others."""
+        return self.belief.covariance_with(self.moments_of(target), [self.moments_of(quantities)])
 
     def known_name(self, name: Any) -> str:
         if not isinstance(name, str) or normalise(name) not in self.program.variables:
@@ -71,12 +72,12 @@ class Solution:
 
     def distribution_of(self, quantity: Any) -> Any:
         """A quantity as a term whose whole distribution the belief has."""
-        return self._reduced.rewriter()(quantity if self._refit is None else self._refit()(quantity))
+        return self.reduced.rewriter()(quantity if self._refit is None else self._refit()(quantity))
 
     def moments_of(self, quantity: Any) -> Any:
         """The same for its first two moments, which after a single pass need no marginal if it is linear."""
         if self._refit is not None and is_linear(straight := straightener()(quantity)):
-            return self._reduced.rewriter()(straight)
+            return self.reduced.rewriter()(straight)
         return self.distribution_of(quantity)
 
     def estimate(self, quantity: Any, size: int) -> Estimates:
@@ -255,7 +256,7 @@ class Solution:
             raise UnidentifiedError(
                 "there is no evidence, because some flat node is not determined by the data. Give it a prior."
             )
-        return float(total + self._ledger.log_factor() + self._reduced.substitution.log_jacobian)
+        return float(total + self._ledger.log_factor() + self.reduced.substitution.log_jacobian)
 
     @property
     def log_evidence_se(self) -> float:
@@ -267,7 +268,7 @@ class Solution:
         nodes: list[list[str]] = [[] for _ in self._solved]
         for name, variable in uncertain.items():
             if not variable.node.is_derived:
-                for k in self.belief.parts_under(self._reduced.rewriter()(variable.content)):
+                for k in self.belief.parts_under(self.reduced.rewriter()(variable.content)):
                     nodes[k].append(name)
         steps = [replace(step, nodes=tuple(at)) for (_, step), at in zip(self._solved, nodes, strict=True) if at]
         drawn = tuple(name for name, each in uncertain.items() if self._needs_draws(each))
@@ -302,12 +303,10 @@ def _draw_outcome(prediction: Prediction, parameters: list[Array], rng: np.rando
         domain = prediction.distribution.domains.get(name)
         usable &= True if domain is None else ~domain.excludes(each)
     named = {name: each[usable] for name, each in zip(prediction.parameters, parameters, strict=True)}
-    family, arguments = scipy_family(prediction.distribution, named)
-    if hasattr(family, "logpmf") and family.name == "binom":
-        arguments = (arguments[0].astype(np.int64), *arguments[1:])
     result = np.full(usable.shape, np.nan)
     try:
-        result[usable] = family.rvs(*arguments, size=int(usable.sum()), random_state=rng)
+        with np.errstate(all="ignore"):
+            result[usable] = prediction.distribution.draw(rng, **named)
     except ValueError as error:
         raise ModelError(
             f"its parameters take values that cannot be drawn from ({error}). Narrow their priors."

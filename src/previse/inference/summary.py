@@ -8,7 +8,7 @@ import numpy as np
 
 from previse.engines.arrays import Array
 from previse.inference.binding.values import shape_of, size_of
-from previse.inference.building.program import Variable
+from previse.inference.building.program import Program, Variable
 from previse.inference.solution import Solution
 from previse.results.estimates import Section, Summary
 
@@ -16,20 +16,35 @@ from previse.results.estimates import Section, Summary
 def summarise(
     solution: Solution, prior: Callable[[], Solution] | None, chances: Array | None, most: int | None
 ) -> Summary:
-    """`prior` is called only if some prior moments were not stated outright. Without it there are no rows."""
-    program, observed, sections = solution.program, {}, []
+    """`prior` is called only if some prior moments were not stated outright. Without it there are no prior columns."""
+    program, sections = solution.program, []
     for name, variable in program.variables.items():
-        size = size_of(variable.axes)
-        unseen = np.arange(size) if variable.observed is None else np.flatnonzero(np.isnan(variable.observed))
-        if len(unseen) < size:
-            observed[name] = size - len(unseen), size
-        if len(unseen) and not name.startswith("_") and prior is not None:
+        unseen = _unseen(variable)
+        if len(unseen) and not name.startswith("_"):
             at = unseen[:most]
             places = np.unravel_index(at, shape_of(variable.axes)) if variable.axes else ()
             labels = [axis.labels.values[k].tolist() for axis, k in zip(variable.axes, places, strict=True)]
-            columns = _prior_columns(variable, prior, at) | _revised_columns(solution, name, at, chances)
-            sections.append(Section(name, labels, columns, len(unseen)))
-    return Summary(observed, list(dict.fromkeys(program.revised)), program.unused, sections)
+            columns = {} if prior is None else _prior_columns(variable, prior, at)
+            sections.append(
+                Section(name, labels, columns | _revised_columns(solution, name, at, chances), at, len(unseen))
+            )
+    return Summary(count_observed(program), list(dict.fromkeys(program.revised)), program.unused, sections)
+
+
+def _unseen(variable: Variable) -> Array:
+    return (
+        np.arange(size_of(variable.axes)) if variable.observed is None else np.flatnonzero(np.isnan(variable.observed))
+    )
+
+
+def count_observed(program: Program) -> dict[str, tuple[int, int]]:
+    counts: dict[str, tuple[int, int]] = {}
+    for variables in (program.variables, *program.later):
+        for name, variable in variables.items():
+            if variable.observed is not None:
+                (seen, total), size = counts.get(name, (0, 0)), len(variable.observed)
+                counts[name] = seen + size - len(_unseen(variable)), total + size
+    return counts
 
 
 def _prior_columns(variable: Variable, prior: Callable[[], Solution], at: Array) -> dict[str, Array]:

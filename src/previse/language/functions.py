@@ -10,10 +10,10 @@ from previse.errors import ModelError, suggestion
 from previse.language.expressions import Expression, call
 
 #: These take `over=`, the plate to work along. Reductions also take `by=`, a column whose labels group rows.
-REDUCTIONS = ("sum", "prod", "min", "max", "mean")
-ALONG_A_PLATE = ("softmax", "cumsum")
+REDUCTIONS = ("sum", "prod", "min", "max", "mean", "series", "parallel")
+ALONG_A_PLATE = ("softmax", "cumsum", "k_of_n")
 _ARITY = {name: operation.arity for name, operation in FUNCTIONS.items()} | {"outer": 2, "matmul": 2}
-_ARITY |= dict.fromkeys(REDUCTIONS + ALONG_A_PLATE, 1)
+_ARITY |= dict.fromkeys(REDUCTIONS + ALONG_A_PLATE, 1) | {"k_of_n": 2}
 FUNCTION_NAMES = tuple(_ARITY)
 
 

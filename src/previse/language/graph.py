@@ -10,8 +10,8 @@ from functools import cached_property
 from typing import Any
 
 from previse.errors import ModelError, suggestion
-from previse.language.distributions.base import Distribution
-from previse.language.expressions import Expression, names_in
+from previse.language.distributions.base import Distribution, Outcome
+from previse.language.expressions import Expression, expressions_in, names_in
 
 #: Stands for the definition on a faulty line, so that the rest of a file can still be checked.
 UNREADABLE = object()
@@ -81,6 +81,71 @@ class Graph:
     def names(self) -> set[str]:
         """The names that data may go by: the columns mentioned, and the nodes."""
         return {each.name for each in self.columns} | set(self.nodes)
+
+    @cached_property
+    def table_names(self) -> set[str]:
+        return {each.options["table"] for each in self._expressions if "table" in each.options}
+
+    @cached_property
+    def _expressions(self) -> list[Expression]:
+        found = [each for node in self.nodes.values() for each in expressions_in(node.definition)]
+        for each in found:
+            found += expressions_in((each.arguments, each.options))
+        return found
+
+    def is_derived(self, name: str) -> bool:
+        return name in self.nodes and self.nodes[name].is_derived
+
+    def observed_by(self, node: Node) -> set[str]:
+        """The names in the data that would observe a node."""
+        bound = None if node.is_derived else node.definition.observed
+        if bound is None:
+            return {node.name} - {each.name for each in self.columns}
+        return {each.name for each in names_in(bound) if each.kind == "data"}
+
+    @cached_property
+    def observations(self) -> set[str]:
+        return {name for node in self.nodes.values() for name in self.observed_by(node)}
+
+    @cached_property
+    def records(self) -> set[str]:
+        """The columns that say how values were recorded, such as whether they are censored."""
+        outcomes = [node.definition for node in self.nodes.values() if isinstance(node.definition, Outcome)]
+        return self._data_in([getattr(each, name) for each in outcomes for name in each.recording])
+
+    def inputs_of(self, node: Node) -> set[str]:
+        """The data that a node's definition uses, directly or through derived quantities."""
+        return self._data_in(node.definition) - self.observed_by(node)
+
+    def _data_in(self, value: Any) -> set[str]:
+        waiting, seen = list(names_in(value)), set()
+        for each in waiting:
+            if each.kind == "node" and each.name not in seen and self.is_derived(each.name):
+                seen.add(each.name)
+                waiting += self.nodes[each.name].mentions
+        return {each.name for each in waiting if each.kind == "data"}
+
+    @cached_property
+    def prior_inputs(self) -> set[str]:
+        """The data that go into beliefs, as against those that only describe readings."""
+        beliefs = [node for node in self.nodes.values() if not node.is_derived and not self.is_reading(node)]
+        return {name for node in beliefs for name in self.inputs_of(node)}
+
+    def is_reading(self, node: Node) -> bool:
+        return isinstance(node.definition, Outcome) and not self.children[node.name]
+
+    @cached_property
+    def label_columns(self) -> set[str]:
+        """The columns that make plates, index them, or name the ends of edges."""
+        stated = [
+            getattr(node.definition, key, None) for node in self.nodes.values() for key in ("over", "first", "second")
+        ]
+        indices = [each.arguments[1:] for each in self._expressions if each.kind in ("index", "at")]
+        return self._data_in(stated + indices)
+
+    @cached_property
+    def is_over_rows(self) -> bool:
+        return any(each.kind == "rows" for each in self._expressions)
 
 
 def require_new(node: Node, nodes: dict[str, Node]) -> None:

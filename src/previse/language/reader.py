@@ -71,6 +71,14 @@ def read_graph(text: str) -> Graph:
     return Graph(nodes)
 
 
+def read_expression(text: str, defined: set[str]) -> Any:
+    """One expression, in which the `defined` names are nodes."""
+    lines = _parse(text.strip())
+    if len(lines) != 1 or not isinstance(lines[0], ast.Expr):
+        raise ModelError("give one expression, such as sum(rate).")
+    return freeze(_Translator(defined).value(lines[0].value))
+
+
 def _is_definition(line: Any) -> bool:
     return isinstance(line, ast.Assign) and len(line.targets) == 1 and isinstance(line.targets[0], ast.Name)
 
@@ -102,7 +110,7 @@ class _Translator:
             raise ModelError(f"{value!r} is not a quantity. Write it where it is used.")
         return value
 
-    def _value(self, tree: ast.expr) -> Any:
+    def value(self, tree: ast.expr) -> Any:
         self._depth += 1
         if self._depth > MOST_NESTING + 8:
             raise too_nested()
@@ -127,26 +135,26 @@ class _Translator:
             case ast.Attribute(value=ast.Name(id=table), attr=name) if table not in self._defined:
                 return Expression("rows", options={"table": table}) if name == "rows" else col(name, table)
             case ast.List(elts=items):
-                return [self._value(each) for each in items]
+                return [self.value(each) for each in items]
             case ast.Tuple(elts=items):
-                return tuple(self._value(each) for each in items)
+                return tuple(self.value(each) for each in items)
             case ast.Dict(keys=keys, values=values) if None not in keys:
                 return self._dict(keys, values)
             case ast.UnaryOp(op=ast.USub() | ast.UAdd() | ast.Invert() as sign, operand=operand):
-                value = self._value(operand)
+                value = self.value(operand)
                 if isinstance(sign, ast.USub):
                     return -value if isinstance(value, int | float) else call("negative", value)
                 return call("logical_not", value) if isinstance(sign, ast.Invert) else value
             case ast.BinOp(op=ast.Add() | ast.Sub()):
                 return self._chain(tree)
             case ast.BinOp(left=left, op=operator, right=right) if type(operator) in OPERATORS:
-                return call(OPERATORS[type(operator)][0], self._value(left), self._value(right))
+                return call(OPERATORS[type(operator)][0], self.value(left), self.value(right))
             case ast.Compare(ops=operators) if all(type(each) in OPERATORS for each in operators):
                 return self._comparison(tree)
             case ast.Subscript(value=ast.Attribute(value=whole, attr="at"), slice=index):
-                return Expression("at", "", (self._value(whole), *self._indices(index)))
+                return Expression("at", "", (self.value(whole), *self._indices(index)))
             case ast.Subscript(value=whole, slice=index):
-                return Expression("index", "", (self._value(whole), *self._indices(index)))
+                return Expression("index", "", (self.value(whole), *self._indices(index)))
             case ast.Call(func=ast.Name(id=name)):
                 return self._call(name, tree)
             case ast.Call(func=ast.Attribute(attr=name)):
@@ -161,12 +169,12 @@ class _Translator:
 
     def _dict(self, keys: list[Any], values: list[ast.expr]) -> dict[Any, Any]:
         result = {}
-        for key, value in zip(map(self._value, keys), values, strict=True):
+        for key, value in zip(map(self.value, keys), values, strict=True):
             if not isinstance(key, str | int | float | Expression):
                 raise ModelError("a dict's keys are labels or nodes.")
             if key in result:
                 raise ModelError(f"the dict has the key {key!r} twice. Remove one.")
-            result[key] = self._value(value)
+            result[key] = self.value(value)
         return result
 
     def _chain(self, tree: ast.expr) -> Expression:
@@ -175,10 +183,10 @@ class _Translator:
             signs.append("+" if isinstance(tree.op, ast.Add) else "-")
             operands.append(tree.right)
             tree = tree.left
-        return Expression("chain", "".join(reversed(signs)), tuple(map(self._value, [tree, *reversed(operands)])))
+        return Expression("chain", "".join(reversed(signs)), tuple(map(self.value, [tree, *reversed(operands)])))
 
     def _comparison(self, tree: ast.Compare) -> Expression:
-        sides = [self._value(each) for each in (tree.left, *tree.comparators)]
+        sides = [self.value(each) for each in (tree.left, *tree.comparators)]
         result, *more = (call(OPERATORS[type(op)][0], *sides[k : k + 2]) for k, op in enumerate(tree.ops))
         for each in more:
             result = result & each
@@ -186,9 +194,9 @@ class _Translator:
 
     def _indices(self, index: ast.expr) -> list[Any]:
         return [
-            slice(*(None if end is None else self._value(end) for end in (each.lower, each.upper, each.step)))
+            slice(*(None if end is None else self.value(end) for end in (each.lower, each.upper, each.step)))
             if isinstance(each, ast.Slice)
-            else self._value(each)
+            else self.value(each)
             for each in (index.elts if isinstance(index, ast.Tuple) else [index])
         ]
 
@@ -196,10 +204,10 @@ class _Translator:
         known = ["col", *distributions.__all__, *FUNCTION_NAMES]
         if name not in known:
             raise ModelError(f"there is no distribution or function {name!r}. {suggestion(name, known)}")
-        keywords = {each.arg or "**": self._value(each.value) for each in tree.keywords}
+        keywords = {each.arg or "**": self.value(each.value) for each in tree.keywords}
         if len(keywords) < len(tree.keywords):
             raise ModelError(f"{name} is given the same keyword twice. Remove one.")
-        arguments = [self._value(each) for each in tree.args]
+        arguments = [self.value(each) for each in tree.args]
         if name == "col":
             if len(arguments) + len(keywords) > 2 or not arguments or set(keywords) - {"table"}:
                 raise ModelError('col takes a name and perhaps a table: col("hours run", table="tests").')

@@ -48,6 +48,7 @@ class Section:
     node: str
     labels: list[list[Any]]
     columns: dict[str, Array]
+    elements: Array
     #: How many rows there are in all, of which these may be only the first.
     total: int
 

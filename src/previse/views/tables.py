@@ -111,3 +111,12 @@ def summary_rows(summary: Summary) -> Iterator[list[Any]]:
             section.columns[name].tolist() if name in section.columns else [None] * len(labels) for name in names
         ]
         yield from ([section.node, *row] for row in zip(labels, *columns, strict=True))
+
+
+def frame_cells(frame: Any, names: Sequence[Any]) -> tuple[list[str], list[list[str]]]:
+    """A data frame's cells under these names for its rows."""
+    rows = zip(names, *(frame.iloc[:, k].tolist() for k in range(frame.shape[1])), strict=True)
+    cells = [
+        [figure(each) if isinstance(each, float) else "" if each is None else str(each) for each in row] for row in rows
+    ]
+    return ["", *(str(name).replace("_", " ") for name in frame.columns)], cells

@@ -6,20 +6,21 @@ else is answered from quasi-random draws, in independent batches that give its M
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from scipy import sparse, special
 
-from previse.engines.arrays import Array, Rows, entry_rows, row_lengths, widen
+from previse.engines.arrays import Array, Rows, entry_rows, row_lengths, unit_rows, widen
 from previse.engines.beliefs.atoms import Additive, Atoms, as_additive, as_atoms
-from previse.engines.beliefs.part import IntegratedPart, Part
+from previse.engines.beliefs.part import Against, IntegratedPart, Part
 from previse.engines.kinematics.components import renumber
 from previse.engines.kinematics.sampling import ISLANDS
-from previse.engines.terms.algebra import apply
+from previse.engines.terms.algebra import apply, concatenate
 from previse.engines.terms.term import Linear, Term, is_call, linear_leaves, walk
 from previse.engines.terms.traversal import evaluate, touches
 from previse.errors import TooLargeError
@@ -95,7 +96,7 @@ class Belief:
         if additive is None:
             return found
         _, mix, atoms = additive.joined(self.width)
-        found, spread = self._atom_moments(atoms), self._spread(additive, full=False)
+        found, spread = self._atom_moments(atoms), self._spread(additive, "itself")
         if found is None or spread is None:
             return None
         return self.moments(additive.linear).mean + mix @ found[0], spread
@@ -128,21 +129,21 @@ class Belief:
             mean[at], variance[at] = part.moments(own)
         return mean, variance
 
-    def _spread(self, additive: Additive, full: bool) -> Array | None:
+    def _spread(self, additive: Additive, against: Against) -> Array | None:
         forms, mix, atoms = additive.joined(self.width)
         shares = self._shared_out(atoms)
         if shares is None:
             return None
         size = forms.shape[0]
         total, curved = (
-            np.zeros((size, size) if full else size),
+            np.zeros((size, size) if against == "all" else size),
             {id(part): (at, own) for part, at, own in shares},
         )
         for part in {id(p): p for p in [*(p for p, _, _ in shares), *(p for p, _ in self._touched(forms))]}.values():
             none = np.zeros(0, np.int64)
             at, own = curved.get(id(part), (none, Atoms(Rows((0, len(part.variables))), none)))
             spread = part.spread(
-                renumber(forms, part.variables), mix if len(at) == atoms.count else mix[:, at], own, full
+                renumber(forms, part.variables), mix if len(at) == atoms.count else mix[:, at], own, against
             )
             if spread is None:
                 return None
@@ -180,15 +181,34 @@ class Belief:
     def covariance(self, term: Term) -> Array:
         with np.errstate(all="ignore"):
             additive = None if self.is_sampled(term) else as_additive(term, self.width)
-            found = None if additive is None else self._spread(additive, full=True)
+            found = None if additive is None else self._spread(additive, "all")
             return np.atleast_2d(np.cov(self._all_draws(term), bias=True)) if found is None else 0.5 * (found + found.T)
+
+    def covariance_with(self, target: Any, terms: list[Any]) -> Array:
+        """Of one quantity with each element of some terms, in time linear in their size."""
+        whole, size = [target, *terms], 1 + sum(each.size for each in terms)
+        if not isinstance(target, Term):
+            return np.zeros(size - 1)
+        with np.errstate(all="ignore"):
+            sums = [None if self.is_sampled(each) else as_additive(each, self.width) for each in whole]
+            if all(sums):
+                starts = np.cumsum([0] + [each.size for each in whole])
+                placed = [
+                    a.mapped(unit_rows(np.arange(*starts[k : k + 2]), size).T.tocsr()) for k, a in enumerate(sums) if a
+                ]
+                found = self._spread(functools.reduce(Additive.plus, placed), "first")
+                if found is not None:
+                    return found[1:]
+            draws = self._all_draws(cast(Term, concatenate(whole)))
+            draws -= draws.mean(axis=1, keepdims=True)
+            return draws[1:] @ draws[0] / draws.shape[1]
 
     def quantiles(self, term: Term, chances: Array) -> Array:
         """By element and chance. A monotone function of one form takes its quantiles from the form's."""
         atoms = None if self.is_sampled(term) else as_atoms(term, self.width)
         shares = None if atoms is None else self._shared_out(atoms)
         if atoms is not None and shares is not None:
-            probes = np.linspace(-4.5, 4.5, 13) * (not isinstance(term, Linear))
+            probes = np.linspace(-4.5, 4.5, 0 if isinstance(term, Linear) else 13)
             scores = np.concatenate([special.ndtri(chances), -special.ndtri(chances), probes])
             places = np.zeros((term.size, len(scores)))
             with np.errstate(all="ignore"):

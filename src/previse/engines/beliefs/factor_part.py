@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -14,13 +15,12 @@ from previse.engines.arrays import (
     entry_rows,
     no_rows,
     row_lengths,
-    scale_rows,
     take_rows,
     unit_rows,
 )
 from previse.engines.beliefs.atoms import Atoms, join_atoms
 from previse.engines.beliefs.gaussian_part import conditioned_quantiles
-from previse.engines.beliefs.part import IntegratedPart, reported
+from previse.engines.beliefs.part import Against, IntegratedPart, reported
 from previse.engines.kinematics.common_factor import Rule
 from previse.engines.kinematics.sources import Sources
 from previse.engines.kinematics.star import BATCH, Star
@@ -32,21 +32,21 @@ from previse.engines.threads import chunks
 
 class FactorPart(IntegratedPart):
     def __init__(self, variables: Array, star: Star, rule: Rule) -> None:
-        self.variables, self._star, self._rule = variables, star, rule
+        self.variables, self.star, self.rule = variables, star, rule
         self._group, self._source = np.full(len(variables), -1), np.zeros(len(variables), np.int64)
         for k, (group, units) in enumerate(star.tested):
             self._group[units], self._source[units] = k, np.arange(group.count)
 
     @property
     def log_normaliser(self) -> float:
-        return self._star.log_normaliser + self._rule.log_mass
+        return self.star.log_normaliser + self.rule.log_mass
 
     def takes_curves(self, forms: Rows) -> bool:
-        return bool(row_lengths(self._star.split(forms)[0]).max(initial=0) <= 1)
+        return bool(row_lengths(self.star.split(forms)[0]).max(initial=0) <= 1)
 
     def _ends(self, atoms: Atoms) -> tuple[Array, Array, Array]:
         """Each atom's unit (or −1), and its form's coefficients of that unit's f and of w."""
-        on_units, on_hub = self._star.split(atoms.forms)
+        on_units, on_hub = self.star.split(atoms.forms)
         unit, coefficient, rows = np.full(atoms.count, -1), np.zeros(atoms.count), entry_rows(on_units)
         unit[rows], coefficient[rows] = on_units.indices, on_units.data
         return unit, coefficient, on_hub
@@ -57,16 +57,19 @@ class FactorPart(IntegratedPart):
         for k in np.flatnonzero(np.bincount(group_of + 2)[1:]) - 1:
             at = np.flatnonzero(group_of == k)
             sources = self._source[unit[at]]
-            windows = self._rule.windows[k][sources] if k >= 0 and self._rule.windows else None
-            yield self._star.tested[k][0] if k >= 0 else None, at, sources, windows
+            windows = self.rule.windows[k][sources] if k >= 0 and self.rule.windows else None
+            yield self.star.tested[k][0] if k >= 0 else None, at, sources, windows
 
-    def _given(self, atoms: Atoms) -> Iterator[tuple[slice, Array, Array]]:
+    def _given(self, atoms: Atoms, only: Array | None = None) -> Iterator[tuple[slice, Array, Array]]:
         """For each run of the rule's points: the atoms' means and variances given w, by point and atom."""
         unit, coefficient, on_hub = self._ends(atoms)
         groups, central = list(self._by_group(unit)), np.flatnonzero(unit < 0)
         plain = not on_hub[unit >= 0].any() and (coefficient[unit >= 0] == 1).all()
-        for run in self._star.batches(len(self._rule.points), atoms.count):
-            w = self._rule.points[run]
+        runs = (
+            self.star.batches(len(self.rule.points), atoms.count) if only is None else [slice(k, k + 1) for k in only]
+        )
+        for run in runs:
+            w = self.rule.points[run]
             mean, variance = np.zeros((2, len(w), atoms.count))
             if len(central):
                 mean[:, central] = atoms.values(central, on_hub[central, None] * w).T
@@ -78,10 +81,10 @@ class FactorPart(IntegratedPart):
                     )
 
                 windows = None if windows is None else np.tile(windows, (len(w), 1))
-                found = reported(self._star.condition(group, sources, unit[at], w, report, windows))
+                found = reported(self.star.condition(group, sources, unit[at], w, report, windows))
                 mean[:, at], variance[:, at] = (each.reshape(len(w), -1) for each in found)
             # Points with no weight may lie where a moment overflows.
-            alive = self._rule.weights[run, None] > 1e-30
+            alive = self.rule.weights[run, None] > 1e-30
             yield run, np.where(alive, mean, 0.0), np.where(alive, variance, 0.0)
 
     def moments(self, atoms: Atoms) -> tuple[Array, Array]:
@@ -89,9 +92,9 @@ class FactorPart(IntegratedPart):
             slabs = [self.moments(atoms.take(np.arange(at.start, at.stop))) for at in chunks(atoms.count, BATCH)]
             mean, variance = np.hstack(slabs)
             return mean, variance
-        mixture = _Mixture(full=False)
+        mixture = _Mixture("itself")
         for run, mean, variance in self._given(atoms):
-            mixture.add(self._rule.weights[run], mean, self._rule.weights[run] @ variance)
+            mixture.add(self.rule.weights[run], mean, self.rule.weights[run] @ variance)
         mean, variance = mixture.mean, mixture.spread
         unit, _, on_hub = self._ends(atoms)
         central = np.flatnonzero(unit < 0)
@@ -108,68 +111,64 @@ class FactorPart(IntegratedPart):
         return mean, variance
 
     def _hub_log_density(self, rows: Array, w: Array) -> Array:
-        return self._rule.interpolate(w) + self._star.hub_log_density(w) - self._rule.log_mass
+        return self.rule.interpolate(w) + self.star.hub_log_density(w) - self.rule.log_mass
 
     @cached_property
     def _hub_window(self) -> Array:
-        points, weights = self._rule.points, self._rule.weights
-        if self._rule.spacing is not None:
+        points, weights = self.rule.points, self.rule.weights
+        if self.rule.spacing is not None:
             alive = points[weights > 1e-14]
-            return np.array([[alive[0] - self._rule.spacing, alive[-1] + self._rule.spacing, trapezoid.MOST]])
+            return np.array([[alive[0] - self.rule.spacing, alive[-1] + self.rule.spacing, trapezoid.MOST]])
         mean = weights @ points
         return window_around(np.array([mean]), np.sqrt([weights @ (points - mean) ** 2]), trapezoid.MOST)
 
     def linear_moments(self, forms: Rows) -> tuple[Array, Array]:
         nothing = Atoms(no_rows(0, forms.shape[1]), np.zeros(0, np.int64))
-        mixture = self._combine(forms, no_rows(forms.shape[0], 0), nothing, full=False)
+        mixture = self._combine(forms, no_rows(forms.shape[0], 0), nothing, "itself")
         return mixture.mean, mixture.spread
 
-    def spread(self, forms: Rows, mix: Rows, atoms: Atoms, full: bool) -> Array | None:
-        return self._combine(forms, mix, atoms, full).spread
+    def spread(self, forms: Rows, mix: Rows, atoms: Atoms, against: Against) -> Array | None:
+        return self._combine(forms, mix, atoms, against).spread
 
-    def _combine(self, forms: Rows, mix: Rows, atoms: Atoms, full: bool) -> _Mixture:
-        """The variance of the conditional means, plus the mean conditional variance."""
+    def _combine(self, forms: Rows, mix: Rows, atoms: Atoms, against: Against) -> _Mixture:
+        """The covariance of the conditional means, plus the mean conditional covariance."""
         used = np.flatnonzero(np.bincount(forms.indices, minlength=forms.shape[1]))
         atoms = join_atoms([atoms, Atoms(unit_rows(used, forms.shape[1]), used)], forms.shape[1])
         mix = sparse.hstack([mix, forms[:, used]], "csr")
-        mixture, within = _Mixture(full), np.zeros(atoms.count)
+        mixture, within = _Mixture(against), np.zeros(atoms.count)
         for run, mean, variance in self._given(atoms):
-            mixture.add(self._rule.weights[run], (mix @ mean.T).T, 0.0)
-            within += self._rule.weights[run] @ variance
-        weighted = mix @ self._within_units(atoms, within, mix, full)
-        mixture.spread += (weighted @ mix.T).toarray() if full else np.ravel((weighted * mix).sum(axis=1))
+            mixture.add(self.rule.weights[run], (mix @ mean.T).T, 0.0)
+            within += self.rule.weights[run] @ variance
+        weighted = mix @ self._within_units(atoms, within, mix, against)
+        if against == "itself":
+            mixture.spread += np.ravel((weighted * mix).sum(axis=1))
+        else:
+            mixture.spread += (weighted @ mix.T).toarray() if against == "all" else weighted @ mix[:1].toarray()[0]
         return mixture
 
-    def _within_units(self, atoms: Atoms, variance: Array, mix: Rows, full: bool) -> Rows:
-        """The mean covariance given w. It joins only atoms of one unit, and comes from the variance of their sum."""
+    def _within_units(self, atoms: Atoms, variance: Array, mix: Rows, against: Against) -> Rows:
+        """The mean covariance given w, which joins only atoms of one unit. It comes from the variance of their sum."""
         unit, coefficient, on_hub = self._ends(atoms)
-        diagonal, live = (
-            unit_rows(np.arange(atoms.count), atoms.count, variance),
-            np.flatnonzero(variance > 0),
-        )
-        if np.bincount(unit[live]).max(initial=0) <= 1:
+        diagonal = unit_rows(np.arange(atoms.count), atoms.count, variance)
+        i, j = _pairs_needed(np.where(variance > 0, unit, -1), mix, against)
+        if not len(i):
             return diagonal
-        cell = unit[live]
-        if not full:
-            row, live = entry_rows(mix)[variance[mix.indices] > 0], mix.indices[variance[mix.indices] > 0]
-            cell = np.unique(row * len(self.variables) + unit[live], return_inverse=True)[1]
-        together = Rows((np.ones(len(live)), (cell, live)), shape=(cell.max() + 1, atoms.count))
-        i, j = sparse.triu(together.T @ together, 1).coords
-        sd, shared = np.sqrt(variance), Rows(scale_rows(take_rows(atoms.forms, i), 1.0))
-        covariance = np.zeros(len(i))
-        ratio = coefficient[j] / coefficient[i]
-        for q, weight in enumerate(self._rule.weights):
-            # Atom j's form is a multiple of atom i's, plus a multiple of w that is known at each point.
-            shift = (on_hub[j] - ratio * on_hub[i]) * self._rule.points[q]
-            if not shift.any() and q:
-                continue
+        sd, ratio = np.sqrt(variance), coefficient[j] / coefficient[i]
+        # Atom j's form is a multiple of atom i's, plus a multiple of w that is known at each point.
+        shift = on_hub[j] - ratio * on_hub[i]
 
-            def total(rows: Array, f: Array, shift: Array = shift) -> Array:
-                other = atoms.values(j[rows], ratio[rows, None] * f + shift[rows, None])
+        def summed(w: float) -> Any:
+            def total(rows: Array, f: Array) -> Array:
+                other = atoms.values(j[rows], ratio[rows, None] * f + shift[rows, None] * w)
                 return atoms.values(i[rows], f) / sd[i[rows], None] + other / sd[j[rows], None]
 
-            given = np.concatenate([each for _, _, each in self._given(Atoms(shared, i, total))])
-            covariance += weight * given[q] if shift.any() else self._rule.weights @ given
+            only = np.flatnonzero(self.rule.points == w) if shift.any() else None
+            return sum(
+                self.rule.weights[run] @ each
+                for run, _, each in self._given(Atoms(take_rows(atoms.forms, i), i, total), only)
+            )
+
+        covariance = sum(summed(w) for w in self.rule.points[: None if shift.any() else 1])
         upper = Rows((0.5 * (covariance - 2) * sd[i] * sd[j], (i, j)), shape=diagonal.shape)
         return diagonal + upper + upper.T
 
@@ -179,7 +178,7 @@ class FactorPart(IntegratedPart):
         signed = np.sign(np.where(unit < 0, on_hub, coefficient))[:, None] * scores
         result[central] = on_hub[central, None] * self._hub_quantiles(signed[central])
         for group, at, sources, _ in self._by_group(unit):
-            for part in chunks(len(at), 2**17 // len(self._rule.points)):
+            for part in chunks(len(at), 2**17 // len(self.rule.points)):
                 some = at[part]
                 shift = on_hub[some] / coefficient[some]
                 found = self._unit_quantiles(group, sources[part], unit[some], shift, signed[some])
@@ -197,10 +196,10 @@ class FactorPart(IntegratedPart):
         self, group: Sources | None, sources: Array, units: Array, shift: Array, scores: Array
     ) -> Array:
         """Of f + shift·w, whose density is the mixture over w of the unit's conditioned densities."""
-        star, alive = self._star, self._rule.weights > 1e-12
-        w, count = self._rule.points[alive], len(units)
+        star, alive = self.star, self.rule.weights > 1e-12
+        w, count = self.rule.points[alive], len(units)
         found, cavity = star.condition(group, sources, units, w), star.cavity(units, w)
-        log_weights = np.log(self._rule.weights[alive, None]) + (cavity.log_scale - found.log_mass).reshape(-1, count)
+        log_weights = np.log(self.rule.weights[alive, None]) + (cavity.log_scale - found.log_mass).reshape(-1, count)
         ends = found.windows.reshape(len(w), count, 3)
         low, high = (
             (ends[..., 0] + shift * w[:, None]).min(axis=0),
@@ -229,7 +228,7 @@ class FactorPart(IntegratedPart):
 
     def draw(self, wanted: Array, noise: Array, batch: int | None) -> Array:
         """Each unit is drawn given the rule's nearest point, and follows w from there along its regression."""
-        star, points = self._star, self._rule.points
+        star, points = self.star, self.rule.points
         w = self._hub_quantiles(noise[0])
         nearest = np.searchsorted(0.5 * (points[1:] + points[:-1]), w)
         f = star.intercept[wanted, None] + star.slope[wanted, None] * w + np.sqrt(star.spread[wanted, None]) * noise[1:]
@@ -247,11 +246,27 @@ class FactorPart(IntegratedPart):
         return values
 
 
+def _pairs_needed(unit: Array, mix: Rows, against: Against) -> tuple[Array, Array]:
+    """The pairs of atoms that share a unit, where that is not −1, and whose covariance is wanted."""
+    live = np.flatnonzero(unit >= 0)
+    if np.bincount(unit[live]).max(initial=0) <= 1:
+        return live[:0], live[:0]
+    cell = unit[live]
+    if against == "itself":
+        row, live = entry_rows(mix)[unit[mix.indices] >= 0], mix.indices[unit[mix.indices] >= 0]
+        cell = np.unique(row * (unit.max() + 1) + unit[live], return_inverse=True)[1]
+    together = Rows((np.ones(len(live)), (cell, live)), shape=(cell.max() + 1, len(unit)))
+    pairs = (together if against != "first" else together * (mix[:1].toarray() != 0)).T @ together
+    pairs = sparse.triu(pairs + pairs.T, 1).tocsr()
+    pairs.eliminate_zeros()
+    return entry_rows(pairs), pairs.indices
+
+
 class _Mixture:
     """The mean and spread of a mixture, from its components a few at a time, without cancellation."""
 
-    def __init__(self, full: bool) -> None:
-        self._full, self._weight = full, 0.0
+    def __init__(self, against: Against) -> None:
+        self._against, self._weight = against, 0.0
         self.mean: Array = np.zeros(())
         self.spread: Array = np.zeros(())
 
@@ -261,6 +276,8 @@ class _Mixture:
             mean = weights @ means / weight
             gaps = np.vstack([means - mean, mean - self.mean])
             shares = np.append(weights, weight * self._weight / (weight + self._weight))
-            self.spread = self.spread + within + ((gaps.T * shares) @ gaps if self._full else shares @ gaps**2)
+            partner = gaps[:, :1] if self._against == "first" else gaps
+            between = (gaps.T * shares) @ gaps if self._against == "all" else shares @ (gaps * partner)
+            self.spread = self.spread + within + between
             self._weight += weight
             self.mean = self.mean + gaps[-1] * (weight / self._weight)

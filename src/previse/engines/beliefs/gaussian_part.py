@@ -8,9 +8,9 @@ from functools import cached_property
 import numpy as np
 from scipy import sparse
 
-from previse.engines.arrays import Array, Rows, entry_rows, scale_rows, take_rows, unit_rows
+from previse.engines.arrays import Array, Rows, distinct, entry_rows, scale_rows, take_rows, unit_rows
 from previse.engines.beliefs.atoms import Atoms
-from previse.engines.beliefs.part import IntegratedPart, reported
+from previse.engines.beliefs.part import Against, IntegratedPart, reported
 from previse.engines.gaussian.block import Gaussian
 from previse.engines.gaussian.roots import covariance_root
 from previse.engines.kinematics.components import Components
@@ -29,11 +29,11 @@ _MOST_DENSE, _MOST_PAIRS = 4000, 20_000_000
 
 class GaussianPart(IntegratedPart):
     def __init__(self, variables: Array, gaussian: Gaussian, state: State | None = None) -> None:
-        self.variables, self.gaussian, self._state = variables, gaussian, state
+        self.variables, self.gaussian, self.state = variables, gaussian, state
 
     @property
     def log_normaliser(self) -> float:
-        return (self._state or self.gaussian).log_normaliser
+        return (self.state or self.gaussian).log_normaliser
 
     def flat_loadings(self, forms: Rows) -> Rows | None:
         return self.gaussian.flat_loadings(forms) if self.gaussian.flat.shape[0] else None
@@ -44,11 +44,11 @@ class GaussianPart(IntegratedPart):
     @cached_property
     def _lines(self) -> list[tuple[Sources, Atoms, Cavity, Array, Array]]:
         """Each group of one-dimensional sources, with its own keys, cavities, windows and moments."""
-        if self._state is None:
+        if self.state is None:
             return []
         lines = []
         for group, cavity, tilt in zip(
-            self._state.projection.groups, self._state.cavities, self._state.tilts, strict=True
+            self.state.projection.groups, self.state.cavities, self.state.tilts, strict=True
         ):
             if tilt.windows is not None:
                 moments = np.array([tilt.moments.mean[:, 0], tilt.moments.covariance[:, 0, 0]])
@@ -92,10 +92,10 @@ class GaussianPart(IntegratedPart):
         mean[at], variance[at] = reported(found)
         return mean, variance
 
-    def spread(self, forms: Rows, mix: Rows, atoms: Atoms, full: bool) -> Array | None:
+    def spread(self, forms: Rows, mix: Rows, atoms: Atoms, against: Against) -> Array | None:
         """By Hermite expansions. Their first terms are linear, so only the rest need correlations."""
         if not atoms.count:
-            return self.gaussian.covariance(forms) if full else self.linear_moments(forms)[1]
+            return self.linear_moments(forms)[1] if against == "itself" else self._linear_spread(forms, against)
         mean, sd = atoms.forms @ self.gaussian.mean, np.sqrt(self.gaussian.variances(atoms.forms))
         series = hermite.expansion(
             lambda at, z: atoms.values(at, mean[at, None] + sd[at, None] * z), np.arange(len(sd))
@@ -104,12 +104,28 @@ class GaussianPart(IntegratedPart):
         scores = scale_rows(atoms.forms, 1 / np.where(sd > 0, sd, np.inf))
         linear = forms + mix @ scale_rows(scores, series[:, 0])
         series[:, 0] = 0.0
-        rest = self._higher_orders(mix, scores, series, full)
+        if against == "first":
+            return self._linear_spread(linear, against) + mix @ self._with_first(mix, scores, series, atoms)
+        rest = self._higher_orders(mix, scores, series, against == "all")
         if rest is None:
             return None
-        if full:
+        if against == "all":
             return self.gaussian.covariance(linear) + (mix @ (mix @ rest).T)
         return self.gaussian.variances(linear) + np.ravel((mix * (mix @ rest)).sum(axis=1))
+
+    def _linear_spread(self, forms: Rows, against: Against) -> Array:
+        return self.gaussian.covariance(forms) if against == "all" else self.gaussian.covariance(forms, forms[:1])[:, 0]
+
+    def _with_first(self, mix: Rows, scores: Rows, series: Array, atoms: Atoms) -> Array:
+        """The higher orders' covariances of each atom with the first sum. Among very many, only those of one form."""
+        first = mix[:1]
+        if first.nnz * atoms.count <= _MOST_PAIRS // 4:
+            between = self.gaussian.covariance(scores, take_rows(scores, first.indices))
+            return hermite.correlation(series[:, None], series[first.indices], between) @ first.data
+        _, form = distinct(atoms.keys)
+        summed = np.zeros((form.max() + 1, series.shape[1]))
+        np.add.at(summed, form[first.indices], first.data[:, None] * series[first.indices])
+        return (series * summed[form]).sum(axis=1)
 
     def _higher_orders(self, mix: Rows, scores: Rows, series: Array, full: bool) -> Array | Rows | None:
         """Those terms' covariances between all the atoms, or between the ones that share a sum and a part."""
@@ -120,7 +136,7 @@ class GaussianPart(IntegratedPart):
                 if count <= 2 * _MOST_DENSE
                 else None
             )
-        parts = Components(self.gaussian.plan.potential, self._state.projection.groups if self._state else [])
+        parts = Components(self.gaussian.plan.potential, self.state.projection.groups if self.state else [])
         part = parts.owner(scores)
         if (parts.label[scores.indices] != part[entry_rows(scores)]).any():
             part[:] = 0

@@ -3,13 +3,18 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from typing import Literal
 
 import numpy as np
 
 from previse.engines.arrays import Array, Rows
 from previse.engines.beliefs.atoms import Atoms
+from previse.engines.kinematics.iteration import State
 from previse.engines.quadrature import trapezoid
 from previse.engines.quadrature.line import Integrals
+
+#: Which covariances are wanted: of each quantity with itself, with all the others, or with the first.
+Against = Literal["itself", "all", "first"]
 
 
 class Part(ABC):
@@ -17,6 +22,8 @@ class Part(ABC):
     variables: Array
     #: The standard error of the log normaliser.
     error = 0.0
+    #: The converged iteration, if there was one.
+    state: State | None = None
 
     @property
     @abstractmethod
@@ -55,8 +62,8 @@ class IntegratedPart(Part):
         """Means and variances; NaN where they do not exist."""
 
     @abstractmethod
-    def spread(self, forms: Rows, mix: Rows, atoms: Atoms, full: bool) -> Array | None:
-        """The variances, or the full covariance, of forms·u + mix·atoms. None if that would take too long."""
+    def spread(self, forms: Rows, mix: Rows, atoms: Atoms, against: Against) -> Array | None:
+        """Covariances of forms·u + mix·atoms. None if that would take too long."""
 
     @abstractmethod
     def quantiles(self, atoms: Atoms, scores: Array) -> Array:

@@ -8,13 +8,14 @@ from scipy import special
 from previse.engines.arrays import Array, Rows
 from previse.engines.beliefs.part import Part
 from previse.engines.gaussian.block import Gaussian
+from previse.engines.kinematics.iteration import State
 from previse.engines.kinematics.sampling import Sample
 
 
 class SampledPart(Part):
-    def __init__(self, variables: Array, sample: Sample, reference: Gaussian) -> None:
+    def __init__(self, variables: Array, sample: Sample, reference: Gaussian, state: State | None) -> None:
         self.variables, self._sample, self._reference = variables, sample, reference
-        self.error = sample.log_normaliser_se
+        self.error, self.state = sample.log_normaliser_se, state
 
     @property
     def log_normaliser(self) -> float:

@@ -45,13 +45,7 @@ def kinematic_rows(mean: Array, variance: Array, flat: Array, new_mean: Array, n
     back, rank = np.hstack([proper.root, following]), len(proper.free)
     new_root, shift = factor(new_variance).root, new_mean - mean
     if len(transform) < size:
-        moves = np.column_stack([shift, new_root])
-        slack = 1e-7 * (abs(back) @ abs(transform @ moves)) + 1e-11 * (
-            abs(moves) + (abs(mean) + abs(new_mean))[:, None]
-        )
-        outside = (abs(moves - back @ (transform @ moves)) > slack).any(axis=1)
-        if outside.any():
-            raise Unreachable(int(np.flatnonzero(outside)[0]))
+        require_reachable(back, transform, np.column_stack([shift, new_root]), abs(mean) + abs(new_mean))
     centre = transform @ shift
     new = factor((transform @ new_root) @ (transform @ new_root).T, ((abs(transform) @ abs(new_root)) ** 2).sum(axis=1))
     fixed = np.delete(np.arange(len(transform)), new.free)
@@ -65,6 +59,15 @@ def kinematic_rows(mean: Array, variance: Array, flat: Array, new_mean: Array, n
         exact=exact,
         log_factor=log_new + 0.5 * float(centre[:rank] @ centre[:rank] + rank * LOG_2PI),
     )
+
+
+def require_reachable(basis: Array, coordinates: Array, moves: Array, magnitudes: Array) -> None:
+    """Each column of `moves` must lie in the span of `basis`. `magnitudes` are those of the means behind them."""
+    spread = abs(basis) @ (abs(coordinates) @ magnitudes) + magnitudes
+    slack = 1e-7 * (abs(basis) @ abs(coordinates @ moves)) + 1e-11 * abs(moves) + 1e-14 * spread[:, None]
+    outside = np.flatnonzero((abs(moves - basis @ (coordinates @ moves)) > slack).any(axis=1))
+    if len(outside):
+        raise Unreachable(int(outside[0]))
 
 
 def _flat_anchors(flat: Array, size: int) -> tuple[Array, Array]:

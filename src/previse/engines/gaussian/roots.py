@@ -26,6 +26,8 @@ class Root:
         """The coordinates, along the root's columns, of values by quantity."""
         if not len(self.free):
             return values[:0]
+        if len(self.free) == len(self.root) and (np.diff(self.free) > 0).all():
+            return solve_triangular(self.root, values, lower=True, check_finite=False)
         return solve_triangular(self.root[self.free], values[self.free], lower=True, check_finite=False)
 
     @property
@@ -43,10 +45,10 @@ def factor(covariance: Array, variances: Array | None = None) -> Root:
     if not size:
         return Root(np.zeros((0, 0)), np.zeros(0, int), True)
     sd = np.sqrt(np.where(scale > 0, scale, 1.0))
+    lower, failed = lapack.dpotrf(covariance.T, lower=True)
+    if not failed and (np.diag(lower) > 1e-4 * sd).all():
+        return Root(lower, np.arange(size), True)
     correlation, tolerance = covariance / sd / sd[:, None], _ROUNDING * max(size, 16)
-    lower, failed = lapack.dpotrf(correlation.T, lower=True)
-    if not failed and np.diag(lower).min() > 1e-4:
-        return Root(lower * sd[:, None], np.arange(size), True)
     lower, pivots, rank, _ = lapack.dpstrf(correlation.T, tol=tolerance, lower=True)
     rank *= np.diag(correlation).max() > tolerance
     root, rest = np.zeros((size, rank)), pivots[rank:] - 1

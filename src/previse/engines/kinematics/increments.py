@@ -62,6 +62,9 @@ class Increment:
         rest[abs(rest) < 1e-11 * abs(whole)] = 0.0
         return Increment(rest, marginal.mean, -self.slope_at(marginal.mean))
 
+    def added_to(self, belief: Moments) -> Increment:
+        return Increment(invert(belief.covariance) + self.precision, belief.mean, self.slope_at(belief.mean))
+
     def moved(self, before: Moments, after: Moments, step: float = 1.0) -> Increment:
         """This, plus `step` times the increment that takes `before` to `after`: V₁⁻¹ − V₀⁻¹."""
         precision = invert(after.covariance)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from scipy import special
 
 from previse.engines.arrays import Array, first_of_each, spans
 from previse.engines.kinematics.affine import Affine, recognise
@@ -82,6 +83,14 @@ class SufficientLikelihood:
         statistics = (self.constant, self.count, self.exposure, self.stretch, self.shift)
         _sufficient(self.kind == "exp", statistics, sources, g, out)
         return out
+
+    def peaks(self) -> Array:
+        """The highest value of each log likelihood."""
+        events, exposure = np.maximum(self.count / self.stretch, 0.0), self.exposure
+        rest = (
+            -events if self.kind == "exp" else special.xlogy(np.maximum(exposure - events, 0.0), 1 - events / exposure)
+        )
+        return self.constant - events * self.shift + np.nan_to_num(special.xlogy(events, events / exposure) + rest)
 
     def near_peak(self) -> tuple[Array, Array, Array]:
         """The curvature, place and slope of a point near each peak, as a first increment."""

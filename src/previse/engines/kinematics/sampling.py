@@ -78,7 +78,7 @@ class _Swarm:
         found = in_parallel(lambda at: target(self.noise[:, at]), self._blocks)
         self.log_ratio, self._force = (np.concatenate(each, axis=-1) for each in zip(*found, strict=True))
         self._frame: tuple[Array, Array] | None = None
-        self.work = 0.0
+        self._pool, self.work = self.noise.copy(), 0.0
 
     def warm(self) -> Array:
         """Raise the heat as far as keeps most particles useful, and resample. Gives each island's log mass."""
@@ -104,6 +104,7 @@ class _Swarm:
             self._force[:, picks],
         )
         if len(self.noise) <= min(_ADAPTED, len(picks) // 16):
+            self._pool = self.noise.copy()
             spreads, axes = np.linalg.eigh(np.atleast_2d(np.cov(self.noise)))
             self._frame = self.noise.mean(axis=1, keepdims=True), axes * np.sqrt(np.maximum(spreads, 1e-30))
         return rise * logs.max(axis=1) + np.log(weights.mean(axis=1))
@@ -121,7 +122,7 @@ class _Swarm:
         return (tracked - tracked.mean(axis=1, keepdims=True)) / (tracked.std(axis=1, keepdims=True) + 1e-300)
 
     def move(self, adapt: bool = False) -> None:
-        leaps = int(np.clip(np.ceil(2.0 / self._step), 2, 24))
+        leaps = int(np.clip(np.ceil(2.0 / self._step), 2, 16))
         self.work += leaps * self._target.cost * self.noise.shape[1]
         if self.work > _MOST_WORK:
             raise ConvergenceError("sampling would take too long.")
@@ -156,9 +157,23 @@ class _Swarm:
             push = kick()
             momentum = momentum + 0.5 * angle * push
         accepted = np.log(rng.random(len(log_ratio))) < before - energy()
-        for kept, proposed in ((self.noise, noise), (self.log_ratio, log_ratio), (self._force, force)):
-            np.copyto(kept[..., at], proposed, where=accepted)
+        self._keep(at, accepted, noise, log_ratio, force)
+        for _ in range(leaps // 2 if frame is not None and leaps >= 8 else 0):
+            self._jump(at, rng)
         return accepted
+
+    def _jump(self, at: slice, rng: np.random.Generator) -> None:
+        """Short steps suggest separate modes. The gap between two earlier particles can carry one to another."""
+        old = self.noise[:, at]
+        one, other = rng.integers(self._pool.shape[1], size=(2, old.shape[1]))
+        noise = old + self._pool[:, one] - self._pool[:, other]
+        log_ratio, force = self._target(noise)
+        gain = self.heat * (log_ratio - self.log_ratio[at]) - 0.5 * (noise**2 - old**2).sum(axis=0)
+        self._keep(at, np.log(rng.random(len(gain))) < gain, noise, log_ratio, force)
+
+    def _keep(self, at: slice, accepted: Array, *proposed: Array) -> None:
+        for kept, values in zip((self.noise, self.log_ratio, self._force), proposed, strict=True):
+            np.copyto(kept[..., at], values, where=accepted)
 
 
 def sample(

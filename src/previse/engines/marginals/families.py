@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
@@ -58,7 +59,16 @@ class Gamma(_Tabulated):
     def _solve(self, mean: Array, sd: Array) -> tuple[Array, Array]:
         return (mean / sd) ** 2, np.log(mean)
 
-    def _moments(self, a: Array, log_rate: Array) -> tuple[Array, Array]:
+    @classmethod
+    def moments_from_quantiles(cls, scores: Array, ends: Array) -> tuple[Array, Array]:
+        """The ratio of two quantiles sets the shape, and either of them then sets the rate."""
+        low, high = cls.link(ends)
+        a = _bisect(lambda a: np.ptp(cls.family.near_quantile(scores[:, None], a), axis=0) > high - low, len(low))
+        mean, variance = cls._moments(a, np.log(a) + cls.family.near_quantile(scores[:1], a) - low)
+        return mean, np.sqrt(variance)
+
+    @staticmethod
+    def _moments(a: Array, log_rate: Array) -> tuple[Array, Array]:
         mean = a * np.exp(-log_rate)
         return mean, mean * mean / a
 
@@ -81,7 +91,8 @@ class LogGamma(Gamma):
         a = _inverse_trigamma(sd * sd)
         return a, mean + np.log(a) - special.digamma(a)
 
-    def _moments(self, a: Array, log_rate: Array) -> tuple[Array, Array]:
+    @staticmethod
+    def _moments(a: Array, log_rate: Array) -> tuple[Array, Array]:
         return special.digamma(a) - log_rate, special.zeta(2, a)
 
 
@@ -103,7 +114,16 @@ class Beta(_Tabulated):
         total = mean * (1 - mean) / sd**2 - 1
         return mean * total, (1 - mean) * total
 
-    def _moments(self, a: Array, b: Array) -> tuple[Array, Array]:
+    @classmethod
+    def moments_from_quantiles(cls, scores: Array, ends: Array) -> tuple[Array, Array]:
+        """For any b one quantile sets a, and a larger b then puts more of the mass below the other."""
+        (low, high), chances = special.expit(cls.link(ends)), special.ndtr(scores)
+        b = _bisect(lambda b: special.betainc(special.btdtria(chances[0], b, low), b, high) < chances[1], len(low))
+        mean, variance = cls._moments(special.btdtria(chances[0], b, low), b)
+        return mean, np.sqrt(variance)
+
+    @staticmethod
+    def _moments(a: Array, b: Array) -> tuple[Array, Array]:
         return a / (a + b), a * b / ((a + b) ** 2 * (a + b + 1))
 
     def conjugate(self, elements: Array, kind: str, count: Array, exposure: Array) -> tuple[Array, Array, Array] | None:
@@ -140,7 +160,8 @@ class LogitBeta(Beta):
             small = np.where((step >= low) & (step <= high), step, 0.5 * (low + high))
         return np.where(mean > 0, large, small), np.where(mean > 0, small, large)
 
-    def _moments(self, a: Array, b: Array) -> tuple[Array, Array]:
+    @staticmethod
+    def _moments(a: Array, b: Array) -> tuple[Array, Array]:
         return special.digamma(a) - special.digamma(b), special.zeta(2, a) + special.zeta(2, b)
 
 
@@ -152,6 +173,12 @@ class LogNormal(Marginal):
         mean, sd = np.where(self.fixed, 1.0, mean), np.where(self.fixed, 1.0, sd)
         self._sigma = np.sqrt(np.log1p((sd / mean) ** 2))
         self._mu = np.log(mean) - 0.5 * self._sigma**2
+
+    @classmethod
+    def moments_from_quantiles(cls, scores: Array, ends: Array) -> tuple[Array, Array]:
+        sigma = np.log(ends[1] / ends[0]) / (scores[1] - scores[0])
+        mean = ends[0] * np.exp(sigma * (0.5 * sigma - scores[0]))
+        return mean, mean * np.sqrt(np.expm1(sigma**2))
 
     @property
     def shape(self) -> tuple[Array, ...]:
@@ -166,6 +193,15 @@ class LogNormal(Marginal):
     def link_log_density(self, elements: Array, g: Any) -> Any:
         sigma = self._sigma[elements]
         return -0.5 * (((g - self._mu[elements]) / sigma) ** 2 + LOG_2PI) - np.log(sigma)
+
+
+def _bisect(is_too_small: Callable[[Array], Array], count: int) -> Array:
+    """Shape parameters, by bisection on a log scale. NaN where the answer lies beyond e⁻⁹ to e³⁵."""
+    low, width = np.full(count, -9.0), 44.0
+    for _ in range(52):
+        width /= 2
+        low += width * is_too_small(np.exp(low + width))
+    return np.where(abs(low - 13) < 21.9, np.exp(low), np.nan)
 
 
 def _inverse_trigamma(y: Array) -> Array:

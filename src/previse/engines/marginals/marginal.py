@@ -57,8 +57,9 @@ class Marginal(ABC):
     def with_moments(self, mean: Array, sd: Array) -> Marginal:
         return type(self)(mean, sd)
 
-    def link(self, x: Any) -> Any:
-        return apply(_LINKS[self.inverse_link], x) if self.inverse_link else x
+    @classmethod
+    def link(cls, x: Any) -> Any:
+        return apply(_LINKS[cls.inverse_link], x) if cls.inverse_link else x
 
     def link_value(self, elements: Array, z: Array) -> Array:
         g = self._quantile(elements, z)

@@ -30,6 +30,12 @@ class Evaluator:
         self.crossed: Axes = ()
         self._axes: dict[tuple[int, str | None], Axis] = {}
 
+    def continued(self, reader: Reader) -> Evaluator:
+        """One that knows the same nodes and plates, and whose changes stay its own."""
+        other = Evaluator(self.graph, reader)
+        other.values, other._axes = dict(self.values), self._axes
+        return other
+
     def number(self, value: Any) -> Value:
         if not isinstance(value, Expression):
             return self._literal(value)
@@ -100,11 +106,11 @@ class Evaluator:
                 raise ModelError(f"{name} takes by= with a column, and then no over=.")
             return indexing.reduce_by(name, operands[0], plate)
         if name in REDUCTIONS + ALONG_A_PLATE:
-            over, own = call.options.get("over"), [axis.rows or axis for axis in operands[0].axes]
-            along = indexing.choose_axes(operands[0], None if over is None else self.plates(over, own), name)
+            over, own = call.options.get("over"), [axis.rows or axis for axis in operands[-1].axes]
+            along = indexing.choose_axes(operands[-1], None if over is None else self.plates(over, own), name)
             if name in REDUCTIONS:
                 return indexing.reduce_along(name, operands[0], along)
-            return (indexing.softmax if name == "softmax" else indexing.cumulative_sum)(operands[0], along)
+            return getattr(indexing, name)(*operands, along)
         if name in ("matmul", "outer"):
             return getattr(indexing, name)(*operands)
         return elementwise(name, operands, self.crossed)
@@ -153,7 +159,7 @@ class Evaluator:
             if isinstance(definition, Expression) and definition.kind not in ("node", "data", "rows"):
                 break
             value = definition
-        if isinstance(value, Expression) and value.kind == "data" and value.name in self.reader.dataset.constants:
+        if isinstance(value, Expression) and value.kind == "data" and self.reader.is_constant(value.name):
             found = self.reader.read(value.name, value.options.get("table"))
             return value if isinstance(found, Column) else found
         return value

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ from scipy import sparse
 
 from previse.engines.arrays import Array, Rows, make_rows
 from previse.engines.terms.algebra import apply, concatenate, reduce
+from previse.engines.terms.operations import Operation
 from previse.engines.terms.traversal import take
 from previse.errors import DataError, ModelError, TooLargeError, listing, nearest
 from previse.inference.binding.axes import Axis, mismatch, pair_up
@@ -23,6 +25,8 @@ from previse.inference.binding.values import (
 )
 from previse.inference.data.labels import Labels, text_of
 from previse.inference.data.tables import refuse_each
+
+MOST_PARTS = 1000
 
 
 def find_labels(axis: Axis, wanted: Value, owner: str, from_data: bool = False) -> Array:
@@ -116,6 +120,8 @@ def _groups(members: Array, width: int, weights: Any = 1.0) -> Rows:
 
 
 def _reduce(kind: str, groups: Rows, flat: Any) -> Any:
+    if kind in ("series", "parallel"):
+        return reduce("prod", groups, flat) if kind == "series" else 1 - reduce("prod", groups, 1 - flat)
     if kind == "mean":
         return reduce("sum", sparse.diags_array(1 / np.maximum(np.diff(groups.indptr), 1)) @ groups, flat)
     return reduce(kind, groups, flat)
@@ -137,7 +143,25 @@ def reduce_by(kind: str, value: Value, plate: Axis) -> Value:
     return Value((plate, *others), _reduce(kind, groups, value.on((source, *others))))
 
 
-def cumulative_sum(value: Value, along: list[int]) -> Value:
+def k_of_n(needed: Value, value: Value, along: list[int]) -> Value:
+    """The chance that at least k parts work, given each one's own chance, if they fail independently given those."""
+    others, members = _members(value, along)
+    k, n = needed.flat[0] if needed.is_known and not needed.axes else np.nan, members.shape[1]
+    if k not in range(1, n + 1):
+        raise ModelError(f"k_of_n takes a whole number k from 1 to the {n} parts, and then their reliabilities.")
+    if n > MOST_PARTS:
+        raise TooLargeError(f"k_of_n takes at most {MOST_PARTS:,} parts, not {n:,}.")
+
+    def at_least(*chances: Array) -> Array:
+        reached: list[Any] = [1.0] + [0.0] * int(k)
+        for chance in chances:
+            reached[1:] = [more + chance * (fewer - more) for fewer, more in pairwise(reached)]
+        return reached[-1]
+
+    return Value(others, apply(Operation("k_of_n", at_least), *(take(value.flat, each) for each in members.T)))
+
+
+def cumsum(value: Value, along: list[int]) -> Value:
     _, members = _members(value, along)
     if value.is_known:
         totals = np.empty(value.size)

@@ -160,3 +160,14 @@ def elementwise(operation: Any, values: list[Value], crossed: Axes = ()) -> Valu
     axes = common_axes(values, crossed)
     result = apply(operation, *(value.on(axes) for value in values))
     return Value(axes, result if isinstance(result, Term) else np.ravel(np.asarray(result, float)))
+
+
+def labels_at(axes: Axes, elements: Array) -> Array:
+    """One label an element. A row is known by its place in its table, from 0."""
+    places = np.unravel_index(elements, shape_of(axes)) if axes else ()
+    labels = [axis.labels.values[at] for axis, at in zip(axes, places, strict=True)]
+    if len(labels) == 1:
+        return labels[0].astype(object)
+    return np.fromiter(
+        zip(*(each.tolist() for each in labels), strict=True) if labels else [None] * len(elements), object
+    )

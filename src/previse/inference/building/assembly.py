@@ -74,6 +74,10 @@ class Reduced:
         shift, forms = self.substitution.apply(widen(term.forms, self.original_width))
         return Linear(term.offset if self.substitution.basis is None else term.offset + shift, forms)
 
+    def in_original_variables(self, forms: Rows) -> Rows:
+        """Substitution keeps some variables as they were, so a form in those is one in the originals."""
+        return make_rows(forms.data, self.substitution.kept[forms.indices], forms.indptr, self.original_width)
+
     def rewriter(self) -> Recurse:
         return rewriter(lambda term, _: self.linear(term) if isinstance(term, Linear) else None)
 

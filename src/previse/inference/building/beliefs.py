@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -17,16 +17,18 @@ from previse.engines.terms.traversal import take
 from previse.errors import IncoherentError, ModelError
 from previse.inference.binding.values import Value, known
 from previse.inference.building.coherence import as_correlation, require_correlations
-from previse.inference.building.dependence import equal_correlations, impose_root, one_number, score_matrices
-from previse.inference.building.exact import observe_exactly
+from previse.inference.building.dependence import impose_levels, impose_root, score_matrices
+from previse.inference.building.exact import add_readings, observe_exactly
+from previse.inference.building.groups import Levels, read_groups
 from previse.inference.building.marginals import require_moments, scipy_marginal, scipy_parameters
 from previse.inference.building.outcomes import add_likelihood
 from previse.inference.building.pairs import CORRELATION, read_pairs
 from previse.inference.building.precision import build_from_precision
-from previse.inference.building.program import Variable
+from previse.inference.building.program import Prediction, Variable
 from previse.inference.building.site import Site, is_missing
+from previse.inference.building.statements import stated_moments
 from previse.inference.building.totals import impose_totals
-from previse.language.distributions import Beliefs, Normal, Pairs
+from previse.language.distributions import Beliefs, Groups, Normal, Pairs
 from previse.language.distributions.base import NOT_NEGATIVE, REAL
 
 
@@ -35,12 +37,12 @@ class _Spread:
     """Each element's sd, and one correlation or a matrix of them, of which only some may be listed."""
 
     sd: Any
-    correlation: float | Array = 0.0
+    correlation: float | Levels | Array = 0.0
     listed: Array | None = None
 
     @property
     def is_independent(self) -> bool:
-        return np.ndim(self.correlation) == 0 and self.correlation == 0
+        return isinstance(self.correlation, float) and self.correlation == 0
 
 
 def build_flat(site: Site) -> Variable:
@@ -62,24 +64,25 @@ def build_normal(site: Site) -> Variable:
 
 def build_beliefs(site: Site) -> Variable:
     beliefs: Beliefs = site.node.definition
-    if not isinstance(beliefs.marginal, str | None):
-        family, parameters = scipy_parameters(site, beliefs.marginal)
+    if beliefs.marginal_name is None:
+        kind, parameters = scipy_parameters(site, beliefs.marginal)
         spread = _spread(site, list(parameters.values()), "sd", known(1.0), beliefs.corr)
-        marginal = scipy_marginal(site, family, parameters)
-        return _with_marginal(site, marginal, _Spread(marginal.sd, spread.correlation, spread.listed))
-    mean, (name,) = (
-        site.evaluator.number(beliefs.mean),
-        beliefs.given("sd", "var", "cov", "residual_sd", "residual_cov"),
-    )
+        marginal = scipy_marginal(site, kind, parameters)
+        return _with_marginal(site, marginal, replace(spread, sd=marginal.sd))
+    if beliefs.is_by_quantiles:
+        name, (mean, stated) = "sd", stated_moments(site, beliefs, beliefs.marginal_name)
+    else:
+        (name,) = beliefs.given("sd", "var", "cov", "residual_sd", "residual_cov")
+        mean, stated = site.evaluator.number(beliefs.mean), site.evaluator.constant(getattr(beliefs, name), name)
     if not mean.is_known:
         _require_arc(beliefs, name, straightener()(mean.flat))
         mean = Value(mean.axes, straightener()(mean.flat)) if site.program.stated_scale else mean
-    spread = _spread(site, [mean], name, site.evaluator.constant(getattr(beliefs, name), name), beliefs.corr)
+    spread = _spread(site, [mean], name, stated, beliefs.corr)
     if beliefs.is_normal:
         return _gaussian(site, mean, spread)
     site.require(mean, REAL, "mean", IncoherentError)
     means, sds = (np.full(site.size, each) for each in (site.lay_out(mean, "mean"), spread.sd))
-    family = MARGINALS[str(beliefs.marginal)]
+    family = MARGINALS[beliefs.marginal_name]
     require_moments(family, means, sds, site.label)
     return _with_marginal(site, family(means, sds), spread)
 
@@ -114,10 +117,12 @@ def _spread(site: Site, others: list[Value], name: str, stated: Value, corr: Any
         sd, matrix = as_correlation(site.matrix(stated, name), site.label)
         return _Spread(np.tile(sd, site.size // len(sd)), require_correlations(matrix, site.label))
     site.require(stated, NOT_NEGATIVE, name, IncoherentError)
-    correlation = None if corr is None or isinstance(corr, Pairs) else site.evaluator.constant(corr, "corr")
+    correlation = None if corr is None or isinstance(corr, Pairs | Groups) else site.evaluator.constant(corr, "corr")
     site.shape([*others, stated], correlation if correlation is not None and correlation.axes else None)
     laid_out = site.lay_out(stated, name, _needed(site))
     sd = laid_out if name.endswith("sd") else apply("power", laid_out, -0.5 if name == "precision" else 0.5)
+    if isinstance(corr, Groups):
+        return _Spread(sd, read_groups(site, corr))
     if isinstance(corr, Pairs):
         return _Spread(sd, *read_pairs(site, corr))
     if correlation is not None and correlation.axes:
@@ -139,7 +144,7 @@ def _gaussian(site: Site, mean_value: Value, spread: _Spread) -> Variable:
     site.require(mean_value, REAL, "mean", IncoherentError)
     plain = spread.is_independent and not _has_totals(site)
     mean, sd = site.lay_out(mean_value, "mean", _needed(site) if plain else True), spread.sd
-    revised = any(site.node.name in names for names, _ in site.evaluator.reader.dataset.revisions)
+    revised = any(site.node.name in each.names for each in site.evaluator.reader.dataset.revisions)
     curved = not is_linear(mean) or isinstance(sd, Term)
     stated = (mean, sd) if mean_value.is_known and not curved and np.isfinite(sd).all() else None
     if plain and (curved or (site.is_leaf and not revised)):
@@ -173,19 +178,20 @@ def _gaussian(site: Site, mean_value: Value, spread: _Spread) -> Variable:
 def _as_readings(site: Site, mean: Any, sd: Any, stated: Any) -> Variable:
     """Observed elements become evidence about the parents and need no variable. The others are mean + sd·noise."""
     observed, assembly = site.observed(REAL), site.assembly
+    prediction = Prediction(Normal(0.0, 1.0), {"mean": mean, "sd": sd})
     unseen = np.ones(site.size, bool) if observed is None else np.isnan(observed)
     if observed is not None:
         at = np.flatnonzero(~unseen) if unseen.any() else None
         y, means, sds = (take(each, at) for each in (observed, mean, sd))
         if is_linear(means) and not isinstance(sds, Term):
-            assembly.evidence.normal(as_linear(means - y, len(y)), sds, abs(y), site.namer(at))
+            add_readings(site, np.flatnonzero(~unseen), as_linear(means, len(y)), y, sds)
         elif not isinstance(sds, Term) and np.any(sds == 0):
             raise ModelError("an exact observation must be linear in normal nodes. Give it an sd above 0.")
         else:
             informative = unseen < (True if isinstance(sd, Term) else sd < np.inf)
-            add_likelihood(site, Normal(0.0, 1.0), observed, {"mean": mean, "sd": sd}, np.flatnonzero(informative))
+            add_likelihood(site, prediction.distribution, observed, prediction.parameters, np.flatnonzero(informative))
     if not unseen.any():
-        return Variable(site.node, site.axes, observed, observed)
+        return Variable(site.node, site.axes, observed, observed, prediction)
     drawn = unseen & ~(is_missing(mean) | is_missing(sd))
     flat = drawn & (False if isinstance(sd, Term) else sd == np.inf)
     noise = assembly.latents(site.size, drawn)
@@ -199,6 +205,7 @@ def _as_readings(site: Site, mean: Any, sd: Any, stated: Any) -> Variable:
         site.axes,
         term if observed is None else apply("where", unseen * 1.0, term, observed),
         observed,
+        prediction,
         stated,
     )
 
@@ -213,16 +220,17 @@ def _impose(site: Site, scores: Linear, spread: _Spread, marginal: Marginal | No
     """Give the scores the correlations that reproduce the stated ones."""
     marginal = None if site.program.stated_scale else marginal
     sd, matrix = np.broadcast_to(spread.sd, site.size), spread.correlation
-    if isinstance(matrix, float):
-        free = np.flatnonzero(sd > 0)
-        found = (
-            equal_correlations(site, matrix, free)
-            if _has_totals(site)
-            else one_number(site, scores, matrix, marginal, free)
-        )
-        if found is None:
+    if isinstance(matrix, float | Levels):
+        free, levels = np.flatnonzero(sd > 0), Levels.one(site.size, matrix) if isinstance(matrix, float) else matrix
+        if levels.has_factors and not _has_totals(site):
+            impose_levels(site, scores, levels, marginal, free)
             return
-        matrix = found
+        if len(levels.correlations) == 1 and levels.correlations[0] * (len(free) - 1) < -1 - 1e-12:
+            raise IncoherentError(
+                f"{len(free):,} quantities cannot all have the correlation {levels.correlations[0]:g}. "
+                f"It must lie in [{-1 / (len(free) - 1):.4g}, 1]."
+            )
+        matrix = levels.matrix(free)
     blocks = score_matrices(site, matrix, spread.listed, marginal)
     if not _has_totals(site):
         for elements, _, root in blocks:
@@ -244,4 +252,4 @@ def _with_marginal(site: Site, marginal: Marginal, spread: _Spread) -> Variable:
 
 
 def _observed(site: Site, term: Term, stated: Any = None) -> Variable:
-    return Variable(site.node, site.axes, term, observe_exactly(site, term), stated)
+    return Variable(site.node, site.axes, term, observe_exactly(site, term), None, stated)

@@ -7,18 +7,21 @@ from dataclasses import replace
 
 import numpy as np
 
-from previse.errors import DataError, PreviseError, collecting, listing, nearest, raise_all
+from previse.errors import PreviseError, collecting, listing, raise_all
 from previse.inference.binding.evaluation import Evaluator
 from previse.inference.binding.values import Value
 from previse.inference.building.beliefs import build_beliefs, build_flat, build_normal
 from previse.inference.building.exact import observe_exactly
 from previse.inference.building.fields import build_field
+from previse.inference.building.later import build_later
+from previse.inference.building.misspellings import misspellings
 from previse.inference.building.outcomes import build_outcome
+from previse.inference.building.piecewise import build_piecewise
 from previse.inference.building.program import Prediction, Program, Variable
 from previse.inference.building.revisions import add_revision
 from previse.inference.building.site import Site
 from previse.inference.data.dataset import Dataset, Reader
-from previse.language.distributions import Beliefs, Field, Flat, Normal
+from previse.language.distributions import Beliefs, Field, Flat, Normal, PiecewiseExponential
 from previse.language.distributions.base import Outcome
 from previse.language.expressions import Expression, expressions_in, names_in
 from previse.language.graph import UNREADABLE, Graph, Node
@@ -28,42 +31,48 @@ _BUILDERS: dict[type, Callable[[Site], Variable]] = {
     Normal: build_normal,
     Flat: build_flat,
     Field: build_field,
+    PiecewiseExponential: build_piecewise,
 }
 
 
 def build(
-    graph: Graph, dataset: Dataset, stated_scale: bool = False, observing: bool = True, checking: bool = False
-) -> Program:
+    graph: Graph, dataset: Dataset, stated_scale: bool = False, observing: bool = True,
+    checking: bool = False, loose: bool = False,
+) -> Program:  # fmt: skip
     """If not `observing`, the program is the prior: data give only inputs and shapes.
 
-    If `checking` with no data, whatever needs some is passed over.
+    If `checking` with no data, whatever needs some is passed over. For `loose`, see `Program`.
     """
-    program, evaluator = Program(stated_scale), Evaluator(graph, Reader(dataset))
+    evaluator = Evaluator(graph, Reader(dataset))
+    program = Program(stated_scale, evaluator, loose)
     errors: list[PreviseError] = []
-    unbuilt = _without_inputs(graph, checking) if dataset.is_empty and observing else set()
-    if unbuilt:
-        program.notes.append(f"Left out for want of data: {listing(sorted(unbuilt))}.")
     unreadable = {name for name, node in graph.nodes.items() if node.definition is UNREADABLE}
-    unbuilt |= unreadable
+    left_out = set() if unreadable and not dataset.is_empty else _without_inputs(graph, evaluator.reader, checking)
+    if left_out:
+        program.notes.append(f"Left out for want of data: {listing(sorted(left_out))}.")
+    unbuilt = left_out | unreadable
     with np.errstate(all="ignore"):
         for node in graph.parents_first:
             count = len(errors)
             if node.name not in unbuilt:
                 with collecting(errors, node.place):
                     if not unbuilt.intersection(node.parents):
-                        _build_node(Site(node, program, evaluator, observing))
+                        _add(program, _build_node(Site(node, program, evaluator, observing)))
                     elif not dataset.is_empty and not unbuilt.intersection(_shaping(node)):
                         _check_data_alone(Site(node, program, evaluator, observing), unbuilt)
             if len(errors) > count or unbuilt.intersection(node.parents):
                 unbuilt.add(node.name)
-        for names, revision in dataset.revisions if observing else ():
-            if not unbuilt.intersection(names):
-                with collecting(errors, f"the revision of {listing(names)}"):
-                    add_revision(program, evaluator, names, revision)
-    program.variables = {name: program.variables[name] for name in graph.nodes if name in program.variables}
-    program.unused = evaluator.reader.unused()
+        program.variables = {name: program.variables[name] for name in graph.nodes if name in program.variables}
+        program.unused = evaluator.reader.unused()
+        for batch in dataset.later if observing and not errors else ():
+            with collecting(errors):
+                build_later(program, batch, _build_node)
+        for given in dataset.revisions if observing else ():
+            if not (unbuilt - left_out).intersection(given.names):
+                with collecting(errors, f"the revision of {listing(given.names)}"):
+                    add_revision(program, given)
     if observing and not unreadable:
-        errors += _misspellings(graph, program, evaluator.reader, complete=not errors)
+        errors += misspellings(program, left_out, complete=not errors)
     raise_all(errors)
     return program
 
@@ -73,14 +82,16 @@ def _shaping(node: Node) -> list[str]:
     return [each.name for each in names_in(stated)]
 
 
-def _build_node(site: Site) -> None:
+def _build_node(site: Site) -> Variable | None:
     node = site.node
-    variable = _build_derived(site) if node.is_derived else _BUILDERS.get(type(node.definition), build_outcome)(site)
-    if variable is None:
-        return
-    site.program.variables[node.name] = variable
-    if not isinstance(variable.content, Prediction):
-        site.evaluator.values[node.name] = Value(variable.axes, variable.content)
+    return _build_derived(site) if node.is_derived else _BUILDERS.get(type(node.definition), build_outcome)(site)
+
+
+def _add(program: Program, variable: Variable | None) -> None:
+    if variable is not None:
+        program.variables[variable.node.name] = variable
+        if not isinstance(variable.content, Prediction):
+            program.evaluator.values[variable.node.name] = Value(variable.axes, variable.content)
 
 
 def _build_derived(site: Site) -> Variable | None:
@@ -103,16 +114,33 @@ def _holds_text(value: object) -> bool:
     )
 
 
-def _without_inputs(graph: Graph, checking: bool) -> set[str]:
-    """With no data, the prior leaves out the readings and derived quantities that need some, unless a belief does."""
+def _without_inputs(graph: Graph, reader: Reader, checking: bool) -> set[str]:
+    """The readings and derived quantities for which there are no data yet, so that a prior can be had without them.
+
+    With any data for the readings, or with a belief that lacks its own, nothing is left out, and the lack is an error.
+    """
+    absent = {each.name for each in graph.columns if not reader.has(each.name)}
+    tables = graph.table_names - {table.name for table in reader.dataset.tables}
     lacking: set[str] = set()
-    for node in graph.parents_first:
-        if any(each.kind == "data" or each.name in lacking for each in node.mentions):
+    for node in graph.parents_first if absent or tables else ():
+        mentions = [each for each in node.mentions if each.kind == "node" or each.name not in graph.observed_by(node)]
+        if any(
+            each.name in (lacking if each.kind == "node" else absent) or each.options.get("table") in tables
+            for each in mentions
+        ):
             lacking.add(node.name)
-    dispensable = all(
-        graph.nodes[name].is_derived or isinstance(graph.nodes[name].definition, Outcome) for name in lacking
+    nodes = [graph.nodes[name] for name in lacking]
+    if reader.dataset.is_empty and checking:
+        return lacking
+    readings = [node for node in nodes if not node.is_derived]
+    supplied = any(
+        reader.has(name)
+        for node in readings
+        for name in (graph.inputs_of(node) | graph.observed_by(node)) - graph.prior_inputs
+        if reader.holders(name)
     )
-    return lacking if checking or (dispensable and len(lacking) < len(graph.nodes)) else set()
+    dispensable = all(isinstance(node.definition, Outcome) for node in readings) and len(lacking) < len(graph.nodes)
+    return lacking if dispensable and not supplied and (readings or reader.dataset.is_empty) else set()
 
 
 def _check_data_alone(site: Site, unbuilt: set[str]) -> None:
@@ -134,38 +162,3 @@ def _check_data_alone(site: Site, unbuilt: set[str]) -> None:
         with collecting(errors):
             site.require_data(definition.support)
     raise_all(errors)
-
-
-def _misspellings(graph: Graph, program: Program, reader: Reader, complete: bool) -> list[PreviseError]:
-    """Data that were surely meant for a node, and would otherwise be passed over in silence."""
-    unused = [name for name in program.unused if name not in graph.names]
-    unseen = [
-        node
-        for node in graph.nodes.values()
-        if not reader.has(node.name)
-        and node.name not in program.revised
-        and getattr(node.definition, "observed", None) is None
-    ]
-    leaves = [node for node in unseen if not node.is_derived and not graph.children[node.name]]
-    loose = [name for name in unused if all(table.kind == "arrays" for table in reader.holders(name))]
-    errors: list[PreviseError] = []
-    for node in unseen if unused else ():
-        close = nearest(node.name, unused if node in leaves else loose, 0.75)
-        if close is not None:
-            errors.append(
-                DataError(
-                    f"{node.place}: nothing observes it, and {close!r} in the data is unused. "
-                    f"Rename one to match the other, or add observed={close!r}."
-                )
-            )
-    learnt = program.revised or any(each.observed is not None for each in program.variables.values())
-    readings = [node.name for node in leaves if node.parents]
-    if complete and not errors and not learnt and unused and (readings or not reader.has_read):
-        errors.append(
-            DataError(
-                f"nothing is observed, and {listing(list(map(repr, unused)))} in the data went unused. Name a column "
-                f"after {listing(readings or [node.name for node in unseen])}, or bind one with observed=. "
-                "For the prior, leave the unused columns out."
-            )
-        )
-    return errors

@@ -1,4 +1,4 @@
-"""Give a node's scores their correlations: none, one common factor, or a matrix."""
+"""Give a node's scores their correlations: through hidden factors, or as a matrix."""
 
 from __future__ import annotations
 
@@ -14,12 +14,18 @@ from previse.engines.marginals.marginal import Marginal
 from previse.engines.terms.algebra import reduce
 from previse.engines.terms.term import Linear
 from previse.engines.terms.traversal import take
-from previse.errors import IncoherentError, TooLargeError
 from previse.inference.building.assembly import Ledger
 from previse.inference.building.coherence import coherent_root
+from previse.inference.building.groups import Levels
 from previse.inference.building.pairs import maximum_entropy
-from previse.inference.building.scores import Expansions, common_loadings, explain_indefinite, solve_pairs
-from previse.inference.building.site import MOST_DENSE, Site
+from previse.inference.building.scores import (
+    Expansions,
+    achieved_range,
+    common_loadings,
+    explain_indefinite,
+    solve_pairs,
+)
+from previse.inference.building.site import Site
 
 
 def impose_root(ledger: Ledger, scores: Linear, root: Root) -> None:
@@ -40,38 +46,30 @@ def impose_root(ledger: Ledger, scores: Linear, root: Root) -> None:
         ledger.constrain(through(weights))
 
 
-def one_number(site: Site, scores: Linear, corr: float, marginal: Marginal | None, free: Array) -> Array | None:
-    """Impose one correlation between all the free scores. If it needs a matrix, return that instead."""
-    count, ledger = len(free), site.assembly.prior
-    if corr < 0 and count > 1:
-        if corr < -1 / (count - 1) - 1e-12:
-            raise IncoherentError(
-                f"{count:,} quantities cannot all have the correlation {corr:g}. "
-                f"It must lie in [{-1 / (count - 1):.4g}, 1]."
-            )
-        return equal_correlations(site, corr, free)
-    if corr == 0 or count < 2:
+def impose_levels(site: Site, scores: Linear, levels: Levels, marginal: Marginal | None, free: Array) -> None:
+    """Each group has a hidden factor, which adds to its members' correlations what the outer ones do not give."""
+    ledger, explained = site.assembly.prior, np.zeros(scores.size)
+    loadings: list[Array] = []
+    if len(free) < 2 or not any(levels.correlations):
         ledger.normal(scores, 1.0)
-        return None
-    loadings = np.zeros(scores.size)
-    loadings[free], (low, high) = common_loadings(Expansions.of(marginal, free), corr)
-    if high - low > 1e-6:
-        site.program.notes.append(
-            f"{site.node.name}: one common factor gives correlations from {low:.3g} to {high:.3g}."
-        )
-    factor = site.assembly.latents(1)
-    ledger.normal(factor, 1.0)
-    ledger.normal(scores - loadings * take(factor, np.zeros(scores.size, np.int32)), np.sqrt(1 - loadings**2))
-    return None
-
-
-def equal_correlations(site: Site, corr: float, free: Array) -> Array:
-    if site.size > MOST_DENSE:
-        raise TooLargeError(f"this correlation needs a full matrix, so at most {MOST_DENSE:,} elements. Use arcs.")
-    matrix = np.zeros((site.size, site.size))
-    matrix[np.ix_(free, free)] = corr
-    np.fill_diagonal(matrix, 1.0)
-    return matrix
+        return
+    expansions = Expansions.of(marginal, free)
+    for group, corr in zip(levels.groups, levels.correlations, strict=True):
+        added = np.zeros(scores.size)
+        by_shape = common_loadings(expansions, corr) ** 2 if corr else np.zeros(len(expansions.series))
+        loadings.append(np.sqrt(np.maximum(by_shape - sum(each**2 for each in loadings), 0.0)))
+        added[free] = loadings[-1][expansions.code]
+        if not added.any():
+            continue
+        low, high = achieved_range(expansions, np.column_stack(loadings), corr)
+        if high - low > 1e-6:
+            site.program.notes.append(
+                f"{site.node.name}: the correlation {corr:g} is met on average, from {low:.3g} to {high:.3g}."
+            )
+        factors = site.assembly.latents(int(group.max()) + 1)
+        ledger.normal(factors, 1.0)
+        scores, explained = scores - added * take(factors, group), explained + added**2
+    ledger.normal(scores, np.sqrt(np.where(explained < 1 - 1e-15, 1 - explained, 0.0)))
 
 
 def score_matrices(

@@ -9,11 +9,12 @@ import numpy as np
 from previse.engines.arrays import LOG_2PI, Array
 from previse.engines.marginals.marginal import Marginal, straightener
 from previse.engines.terms.algebra import as_linear, is_linear
-from previse.engines.terms.term import is_call
+from previse.engines.terms.term import Linear, is_call
 from previse.engines.terms.traversal import take
 from previse.errors import DataError, ImpossibleEvidenceError
 from previse.inference.building.assembly import Namer
 from previse.inference.building.marginals import describe_range
+from previse.inference.building.program import Readings
 from previse.inference.building.site import Site
 from previse.inference.data.tables import refuse_each
 from previse.language.distributions.base import REAL
@@ -24,25 +25,33 @@ NOT_LINEAR = (
 )
 
 
+def add_readings(site: Site, elements: Array, term: Linear, values: Array, sd: Any) -> None:
+    site.program.readings.append(Readings(site.node, site.axes, elements, term, values, sd))
+    sd = np.where(sd == 0, np.inf, sd) if site.program.loose else sd
+    site.assembly.evidence.normal(term - values, sd, abs(values), site.namer(elements))
+
+
 def observe_exactly(site: Site, term: Any) -> Array | None:
-    observed, ledger = site.observed(REAL), site.assembly.evidence
+    observed, program = site.observed(REAL), site.program
     if observed is None:
         return None
     at = np.flatnonzero(~np.isnan(observed))
     term, y, namer = take(term, at), observed[at], site.namer(at)
     if is_call(term, "marginal"):
         marginal, (elements, scores) = term.operation.owner, term.arguments
-        z = scores_of(marginal, elements, y, namer, site.program.stated_scale)
-        if not site.program.stated_scale:
-            free = ~marginal.fixed[elements]
-            densities = marginal.log_density(elements[free], y[free]) + 0.5 * (z[free] ** 2 + LOG_2PI)
-            ledger.log_factors.append(float(densities.sum()))
-            ledger.constrain(scores - z, 1.0, namer)
+        z = scores_of(marginal, elements, y, namer, program.stated_scale)
+        if not program.stated_scale:
+            program.readings.append(Readings(site.node, site.axes, at, term, y, 0.0))
+            if not program.loose:
+                free = ~marginal.fixed[elements]
+                densities = marginal.log_density(elements[free], y[free]) + 0.5 * (z[free] ** 2 + LOG_2PI)
+                site.assembly.evidence.log_factors.append(float(densities.sum()))
+                site.assembly.evidence.constrain(scores - z, 1.0, namer)
             return observed
-    term = straightener()(term) if site.program.stated_scale else term
+    term = straightener()(term) if program.stated_scale else term
     if not is_linear(term):
         raise DataError(NOT_LINEAR.format(what="an exact value"))
-    ledger.constrain(as_linear(term - y, len(y)), abs(y), namer)
+    add_readings(site, at, as_linear(term, len(y)), y, 0.0)
     return observed
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -22,13 +23,16 @@ from previse.inference.data.tables import refuse_each
 from previse.language.distributions.base import Outcome
 
 
-def build_outcome(site: Site) -> Variable:
+def build_outcome(
+    site: Site, laid_out: dict[str, Value] | None = None, observe: Callable[..., None] | None = None
+) -> Variable:
+    """A distribution with vector parameters brings them `laid_out` by element, and its own way to `observe`."""
     outcome: Outcome = site.node.definition
-    has_data = site.observing and site.data is not None
-    values: dict[str, Value] = {}
+    has_data = site.observing and site.data is not None and not np.isnan(site.data.flat).all()
+    values = dict(laid_out or {})
     errors: list[PreviseError] = []
     for name, stated in outcome.parameters.items():
-        if has_data or name not in outcome.recording:
+        if has_data if name in outcome.recording else laid_out is None:
             with collecting(errors):
                 values[name] = site.evaluator.number(stated)
                 if name in outcome.recording and not values[name].is_known:
@@ -44,25 +48,21 @@ def build_outcome(site: Site) -> Variable:
     parameters = {}
     for name, value in values.items():
         with collecting(errors):
-            optional = name in outcome.recording or (site.is_leaf and has_data)
-            parameters[name] = site.lay_out(value, name, seen if optional else True)
+            needed = seen if name in outcome.recording or (site.is_leaf and site.data is not None) else True
+            parameters[name] = site.lay_out(value, name, needed & (name not in outcome.optional))
     raise_all(errors)
     if observed is not None:
         _refuse_conflicts(site, outcome, observed, parameters)
-        add_likelihood(site, outcome, observed, parameters, np.flatnonzero(seen))
-        if seen.all():
-            return Variable(site.node, site.axes, observed, observed)
-    parameters = {name: each for name, each in parameters.items() if name not in outcome.recording}
-    _bounded(site, outcome, parameters, np.flatnonzero(~seen))
+        (observe or partial(add_likelihood, site, outcome))(observed, parameters, np.flatnonzero(seen))
+    prediction = Prediction(outcome, {name: each for name, each in parameters.items() if name not in outcome.recording})
+    if seen.all():
+        return Variable(site.node, site.axes, observed, observed, prediction)
+    doubtful_parameters(site, outcome, prediction.parameters, np.flatnonzero(~seen))
     if site.is_leaf:
-        return Variable(site.node, site.axes, Prediction(outcome, parameters), observed)
-    term = _as_quantile(site, outcome, parameters, ~seen)
-    return Variable(
-        site.node,
-        site.axes,
-        term if observed is None else apply("where", seen * 1.0, observed, term),
-        observed,
-    )
+        return Variable(site.node, site.axes, prediction, observed, prediction)
+    term = _as_quantile(site, outcome, prediction.parameters, ~seen)
+    term = term if observed is None else apply("where", seen * 1.0, observed, term)
+    return Variable(site.node, site.axes, term, observed)
 
 
 def _refuse_conflicts(site: Site, outcome: Outcome, observed: Array, parameters: dict[str, Any]) -> None:
@@ -79,20 +79,25 @@ def _refuse_conflicts(site: Site, outcome: Outcome, observed: Array, parameters:
     raise_all(errors)
 
 
-def _bounded(site: Site, outcome: Outcome, parameters: dict[str, Any], elements: Array) -> list[str]:
-    """The uncertain parameters that could leave their range, having checked that this is very unlikely."""
+def doubtful_parameters(
+    site: Site, outcome: Outcome, parameters: dict[str, Any], at: Array, elements: Array | None = None
+) -> list[str]:
+    """The uncertain parameters that could leave their range, having checked that this is very unlikely.
+
+    `elements` are those of the node that the parameters `at` belong to, if they differ.
+    """
     doubtful = []
     for name, domain in outcome.domains.items():
         quantity = parameters.get(name)
         if isinstance(quantity, Term) and not is_surely_within(quantity, domain):
-            require_likely_within(site, name, take(quantity, elements), domain, elements)
+            require_likely_within(site, name, take(quantity, at), domain, at if elements is None else elements)
             doubtful.append(name)
     return doubtful
 
 
 def add_likelihood(site: Site, outcome: Outcome, observed: Array, parameters: dict[str, Any], elements: Array) -> None:
     doubtful, at = (
-        _bounded(site, outcome, parameters, elements),
+        doubtful_parameters(site, outcome, parameters, elements),
         None if len(elements) == site.size else elements,
     )
     y = take(observed, at)
@@ -106,20 +111,12 @@ def add_likelihood(site: Site, outcome: Outcome, observed: Array, parameters: di
         return logs
 
     arguments = {name: take(each, at) for name, each in parameters.items()}
-    site.program.likelihoods.append(Likelihood(site.node, len(y), arguments, log_density, site.namer(at)))
-
-
-def scipy_family(outcome: Outcome, parameters: dict[str, Any]) -> tuple[Any, tuple[Any, ...]]:
-    from scipy import stats
-
-    with np.errstate(all="ignore"):
-        family, arguments = outcome.scipy(**parameters)
-    return getattr(stats, family) if isinstance(family, str) else family, arguments
+    site.program.likelihoods.append(Likelihood(site.node, site.axes, elements, arguments, log_density))
 
 
 def _as_quantile(site: Site, outcome: Outcome, parameters: dict[str, Any], unseen: Array) -> Any:
     """An unobserved node that others depend on is its own quantile at a new, independent normal score."""
-    family, arguments = scipy_family(outcome, parameters)
+    family, arguments = outcome.family(**parameters)
     scores = site.assembly.latents(site.size, unseen)
     site.assembly.prior.normal(take(scores, np.flatnonzero(unseen)), 1.0)
     support = outcome.support

@@ -9,6 +9,7 @@ from typing import Any
 from previse.engines.arrays import Array
 from previse.engines.marginals.marginal import Marginal
 from previse.engines.terms.term import Linear
+from previse.inference.binding.evaluation import Evaluator
 from previse.inference.binding.values import Axes, describe_element
 from previse.inference.building.assembly import Assembly, Namer
 from previse.language.distributions.base import Outcome
@@ -31,6 +32,8 @@ class Variable:
     axes: Axes
     content: Any
     observed: Array | None = None
+    #: What a new value would be drawn from, for a childless node with a full distribution.
+    prediction: Prediction | None = None
     #: The prior means and sds, where they were stated outright.
     stated: tuple[Any, Any] | None = None
 
@@ -40,23 +43,51 @@ class Likelihood:
     """Rows of evidence that are not Gaussian in the block's variables."""
 
     node: Node
-    size: int
+    axes: Axes
+    #: The node's element behind each row.
+    elements: Array
     arguments: dict[str, Any]
     #: Takes the arguments by name, in whatever form the method has put them.
     log_density: Callable[..., Any]
-    namer: Namer
-    is_revision: bool = False
+    #: For a revision, which is a source only in form: what names its rows.
+    revising: Namer | None = None
+
+    @property
+    def size(self) -> int:
+        return len(self.elements)
+
+    @property
+    def namer(self) -> Namer:
+        return self.revising or namer_of(self.node, self.axes, self.elements)
+
+
+@dataclass(frozen=True)
+class Readings:
+    """Observed values of quantities in the block: `values` = `term` + noise of this sd, which may be zero."""
+
+    node: Node
+    axes: Axes
+    elements: Array
+    term: Any
+    values: Array
+    sd: Any
 
 
 @dataclass
 class Program:
     #: Whether non-normal quantities stay on the scale on which they were stated, as a single pass has them.
     stated_scale: bool
+    evaluator: Evaluator
+    #: Whether exact observations are only listed in `readings`, and not imposed.
+    loose: bool = False
     assembly: Assembly = field(default_factory=Assembly)
     variables: dict[str, Variable] = field(default_factory=dict)
     likelihoods: list[Likelihood] = field(default_factory=list)
+    readings: list[Readings] = field(default_factory=list)
     #: Each non-normal node with its scores.
     marginals: list[tuple[Variable, Marginal, Linear]] = field(default_factory=list)
+    #: For each later batch, the nodes that it read afresh.
+    later: list[dict[str, Variable]] = field(default_factory=list)
     revised: list[str] = field(default_factory=list)
     unused: list[str] = field(default_factory=list)
     #: What a reader of the results should know about how the model was taken.

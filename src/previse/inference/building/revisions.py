@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -16,7 +16,6 @@ from previse.engines.terms.term import Linear, is_call
 from previse.engines.terms.traversal import take
 from previse.errors import DataError, IncoherentError, TooLargeError, suggestion
 from previse.inference.binding.axes import Axis
-from previse.inference.binding.evaluation import Evaluator
 from previse.inference.binding.indexing import find_labels, pick, plate_of
 from previse.inference.binding.values import Axes, Value, describe_element, shape_of, size_of
 from previse.inference.building.assembly import Namer
@@ -26,9 +25,9 @@ from previse.inference.building.marginals import require_moments
 from previse.inference.building.program import Likelihood, Prediction, Program
 from previse.inference.building.scores import Expansions, explain_indefinite, solve_pairs
 from previse.inference.building.site import MOST_DENSE, order_along
+from previse.inference.data.dataset import GivenRevision
 from previse.inference.data.labels import as_labels
 from previse.inference.data.tables import refuse_each
-from previse.language.evidence import Revision
 
 
 @dataclass(frozen=True)
@@ -41,25 +40,39 @@ class Revised:
     sd: Array
     correlation: Array
 
+    @property
+    def scores(self) -> Any:
+        """Each quantity if it is linear, and otherwise its normal score."""
+        return concatenate([each if isinstance(each, Linear) else each.arguments[1] for each in self.terms])
 
-def add_revision(program: Program, evaluator: Evaluator, names: tuple[str, ...], revision: Revision) -> None:
-    revised = read_revision(program, evaluator, names, revision)
-    terms = [straightener()(each) for each in revised.terms] if program.stated_scale else revised.terms
-    if not all(is_linear(each) or is_call(each, "marginal") for each in terms):
-        raise DataError(NOT_LINEAR.format(what="a revision"))
+
+def add_revision(program: Program, given: GivenRevision) -> None:
+    revised, names, baseline = read_revision(program, given), given.names, given.baseline
+    if baseline is not None:
+        revised = replace(revised, mean=baseline.aim_mean, sd=baseline.aim_sd)
+    terms, scores = revised.terms, revised.scores
+    before = (
+        program.assembly.prior_moments(scores)
+        if baseline is None
+        else (baseline.score_mean, baseline.score_covariance, baseline.flat)
+    )
     mean, sd, correlation = revised.mean.copy(), revised.sd.copy(), revised.correlation
-    starts = np.cumsum([0] + [each.size for each in terms])
-    curved = [(term, slice(*starts[k : k + 2])) for k, term in enumerate(terms) if not is_linear(term)]
-    marginals = {at.start: _revise_marginal(program, names, term, at, revised, mean, sd) for term, at in curved}
-    if curved:
+    starts, marginals = np.cumsum([0] + [each.size for each in terms]), {}
+    for term, at in zip(terms, map(slice, starts, starts[1:]), strict=True):
+        if not is_linear(term):
+            # The ratio of marginals does the revising, so the scores keep their moments unless they become exact.
+            marginals[at.start], exact_scores = _revise_marginal(program, given, term, at, revised)
+            mean[at] = np.where(sd[at] > 0, before[0][at], exact_scores)
+            sd[at] = np.where(sd[at] > 0, np.sqrt(np.diag(before[1])[at]), 0.0)
+    if marginals:
         _add_copula(program, names, terms, starts, marginals, revised)
         correlation = np.eye(len(mean))
-    scores: Any = concatenate([each if isinstance(each, Linear) else each.arguments[1] for each in terms])
     try:
-        rows = kinematic_rows(*program.assembly.prior_moments(scores), mean, correlation * np.outer(sd, sd))
+        rows = kinematic_rows(*before, mean, correlation * np.outer(sd, sd))
     except Unreachable as error:
         raise IncoherentError(
-            f"the prior fixes {revised.namer(error.element)} exactly, or fixes it given the other revised quantities, "
+            f"{'the posterior' if baseline else 'the prior'} fixes {revised.namer(error.element)} exactly, or fixes "
+            "it given the other revised quantities, "
             "and kinematics cannot move what is certain. Keep the revision within that constraint, or loosen the prior."
         ) from None
     ledger = program.assembly.evidence
@@ -70,7 +83,8 @@ def add_revision(program: Program, evaluator: Evaluator, names: tuple[str, ...],
     program.revised += names
 
 
-def read_revision(program: Program, evaluator: Evaluator, names: tuple[str, ...], revision: Revision) -> Revised:
+def read_revision(program: Program, stated: GivenRevision) -> Revised:
+    names, revision, evaluator = stated.names, stated.revision, program.evaluator.continued(program.evaluator.reader)
     for name in names:
         if name not in program.variables:
             raise DataError(f"there is no node {name!r} to revise. {suggestion(name, program.variables)}")
@@ -99,7 +113,6 @@ def read_revision(program: Program, evaluator: Evaluator, names: tuple[str, ...]
         name, own, element = owners[k]
         return f"{name} ({describe_element(own, element)})" if own else name
 
-    evaluator.crossed = ()
     given = {name: evaluator.constant(each, name) for name, each in revision.stated.items() if name != "labels"}
     if not all(np.isfinite(each.flat).all() for each in given.values()):
         raise DataError(
@@ -108,7 +121,10 @@ def read_revision(program: Program, evaluator: Evaluator, names: tuple[str, ...]
     mean = np.full(len(owners), given.pop("mean").on(axes))
     sd, correlation = _new_spread(given, axes, namer)
     coherent_root(correlation, namer)
-    return Revised([whole.flat for whole in wholes], namer, mean, sd, correlation)
+    terms = [straightener()(whole.flat) if program.stated_scale else whole.flat for whole in wholes]
+    if not all(is_linear(each) or is_call(each, "marginal") for each in terms):
+        raise DataError(NOT_LINEAR.format(what="a revision"))
+    return Revised(terms, namer, mean, sd, correlation)
 
 
 def _new_spread(given: dict[str, Value], axes: Axes, namer: Namer) -> tuple[Array, Array]:
@@ -140,33 +156,36 @@ def _new_spread(given: dict[str, Value], axes: Axes, namer: Namer) -> tuple[Arra
 
 
 def _revise_marginal(
-    program: Program, names: tuple[str, ...], term: Any, at: slice, revised: Revised, mean: Array, sd: Array
-) -> Marginal:
-    """Add the ratio of the new marginal to the old as a source, and set the moments that the scores take."""
-    old: Marginal = term.operation.owner
-    elements = term.arguments[0]
+    program: Program, given: GivenRevision, term: Any, at: slice, revised: Revised
+) -> tuple[Marginal, Array]:
+    """Add the ratio of the new marginal to the old as a source. Gives the new one, and any exact values' scores."""
+    prior: Marginal = term.operation.owner
+    elements, mean, sd = term.arguments[0], revised.mean[at], revised.sd[at]
 
     def namer(k: int) -> str:
         return revised.namer(at.start + k)
 
-    require_moments(old, revised.mean[at], revised.sd[at], namer)
-    means, sds = old.mean.copy(), old.sd.copy()
-    means[elements], sds[elements] = revised.mean[at], revised.sd[at]
-    new, free, exact = old.with_moments(means, sds), np.flatnonzero(sd[at] > 0), np.flatnonzero(sd[at] == 0)
-    scores = np.zeros(len(elements))
-    scores[exact] = scores_of(old, elements[exact], mean[at][exact], lambda k: namer(exact[k]))
-    mean[at], sd[at] = scores, sd[at] > 0
+    def refitted(means: Array, sds: Array) -> Marginal:
+        require_moments(prior, means, sds, namer)
+        all_means, all_sds = prior.mean.copy(), prior.sd.copy()
+        all_means[elements], all_sds[elements] = means, sds
+        return prior.with_moments(all_means, all_sds)
+
+    new = refitted(mean, sd)
+    old = prior if given.baseline is None else refitted(given.baseline.mean[at], given.baseline.sd[at])
+    free, exact, scores = np.flatnonzero(sd > 0), np.flatnonzero(sd == 0), np.zeros(len(elements))
+    scores[exact] = scores_of(prior, elements[exact], mean[exact], lambda k: namer(exact[k]))
 
     def log_ratio(x: Any) -> Any:
-        g = old.link(x)
+        g = prior.link(x)
         return new.link_log_density(elements[free], g) - old.link_log_density(elements[free], g)
 
     if len(free):
-        node = program.variables[names[0]].node
+        node = program.variables[given.names[0]].node
         program.likelihoods.append(
-            Likelihood(node, len(free), {"x": take(term, free)}, log_ratio, lambda k: namer(free[k]), True)
+            Likelihood(node, (), free, {"x": take(term, free)}, log_ratio, lambda k: namer(free[k]))
         )
-    return new
+    return new, scores
 
 
 def _add_copula(
@@ -217,4 +236,6 @@ def _add_copula(
         return apply(Operation("copula", log_copula), *links)
 
     arguments = {f"x{k}": member for k, member in enumerate(members)}
-    program.likelihoods.append(Likelihood(program.variables[names[0]].node, 1, arguments, log_density, namer, True))
+    program.likelihoods.append(
+        Likelihood(program.variables[names[0]].node, (), linked[:1], arguments, log_density, namer)
+    )

@@ -73,8 +73,8 @@ def explain_indefinite(names: str) -> str:
     )
 
 
-def common_loadings(expansions: Expansions, corr: float) -> tuple[Array, tuple[float, float]]:
-    """Each score's loading on one common factor, and the range of the correlations that they give."""
+def common_loadings(expansions: Expansions, corr: float) -> Array:
+    """Each shape's loading on one common factor, such that the average correlation is `corr`."""
     series, counts = expansions.series, expansions.counts
     loadings = (
         np.sqrt(hermite.score_correlation(series, series, np.full(len(series), corr)))
@@ -82,7 +82,7 @@ def common_loadings(expansions: Expansions, corr: float) -> tuple[Array, tuple[f
         else np.ones(len(series))
     )
     if len(series) == 1:
-        return loadings[expansions.code], (corr, corr)
+        return loadings
     orders, pairs = np.arange(1, series.shape[1] + 1), counts.sum() * (counts.sum() - 1.0)
 
     def average(scale: float) -> float:
@@ -100,22 +100,24 @@ def common_loadings(expansions: Expansions, corr: float) -> tuple[Array, tuple[f
             f'[0, {average(most):.4g}]. Lower it, or use method="single-pass".'
         )
     scale = most if average(most) <= corr else brentq(lambda each: average(each) - corr, 0.0, most, xtol=1e-13)
-    loadings = np.minimum(scale * loadings, 1.0)
-    low, high = _range(series, counts, loadings)
+    return np.minimum(scale * loadings, 1.0)
+
+
+def achieved_range(expansions: Expansions, loadings: Array, corr: float) -> tuple[float, float]:
+    """Of the correlations that loadings, by shape and factor, give. Too wide a range is refused.
+
+    Among many shapes, those compared are spread by skewness and include both extremes.
+    """
+    series = expansions.series
+    order = np.argsort(np.sign(series[:, min(1, series.shape[1] - 1)]) * (1 - series[:, 0]))
+    ranks = np.concatenate([[1, len(order) - 2], np.linspace(0, len(order) - 1, 200).round()])
+    some = order[np.unique(np.clip(ranks, 0, len(order) - 1).astype(int))]
+    achieved = hermite.correlation(series[some, None], series[some], loadings[some] @ loadings[some].T)
+    achieved = achieved[~np.diag(expansions.counts[some] < 2)]
+    low, high = float(achieved.min()), float(achieved.max())
     if max(corr - low, high - corr) > _MOST_MISS:
         raise IncoherentError(
-            f"with these marginals, one common factor gives correlations from {low:.3g} to {high:.3g}, too far "
+            f"with these marginals, a common factor gives correlations from {low:.3g} to {high:.3g}, too far "
             f'from {corr:g}. State them as a matrix or as Pairs, or use method="single-pass".'
         )
-    return loadings[expansions.code], (low, high)
-
-
-def _range(series: Array, counts: Array, loadings: Array) -> tuple[float, float]:
-    """Among many shapes, those compared are spread by skewness and include both extremes."""
-    skew = series[:, 1] if series.shape[1] > 1 else series[:, 0]
-    order = np.argsort(np.sign(skew) * (1 - series[:, 0]))
-    ranks = np.concatenate([[1, len(order) - 2], np.linspace(0, len(order) - 1, 200).round()])
-    some = order[np.unique(ranks.astype(int))]
-    achieved = hermite.correlation(series[some, None], series[some], np.outer(loadings[some], loadings[some]))
-    exists = ~np.diag(counts[some] < 2)
-    return float(achieved[exists].min()), float(achieved[exists].max())
+    return low, high

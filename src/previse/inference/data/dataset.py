@@ -2,12 +2,38 @@
 
 from __future__ import annotations
 
+import secrets
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import Any
 
+from previse.engines.arrays import Array
 from previse.errors import DataError, listing, nearest, suggestion
 from previse.inference.data.tables import Column, Table
 from previse.language.evidence import Revision
+
+
+@dataclass(frozen=True)
+class Baseline:
+    """The posterior to which a revision is relative: the moments of its quantities' scores, and of themselves."""
+
+    score_mean: Array
+    score_covariance: Array
+    flat: Array
+    mean: Array
+    sd: Array
+    #: The moments that, as a ratio to those, leave the quantities with the stated ones.
+    aim_mean: Array
+    aim_sd: Array
+
+
+@dataclass(frozen=True)
+class GivenRevision:
+    """A revision of these nodes jointly. With no baseline, it is relative to the prior."""
+
+    names: tuple[str, ...]
+    revision: Revision
+    baseline: Baseline | None = None
 
 
 @dataclass(frozen=True)
@@ -15,20 +41,36 @@ class Dataset:
     tables: tuple[Table, ...] = ()
     #: Numbers, and dicts by label.
     constants: dict[str, Any] = field(default_factory=dict)
-    #: Each with the names of the nodes that it revises jointly.
-    revisions: tuple[tuple[tuple[str, ...], Revision], ...] = ()
+    revisions: tuple[GivenRevision, ...] = ()
+    #: Batches that are not more rows of these tables, and so observe the model's readings afresh.
+    later: tuple[Dataset, ...] = ()
+    #: Tells a batch that two posteriors share from one that merely looks the same.
+    identity: str = field(default_factory=lambda: secrets.token_hex(8))
 
     @property
     def is_empty(self) -> bool:
         return not (self.tables or self.constants)
 
+    @property
+    def names(self) -> set[str]:
+        return {name for table in self.tables for name in table.cells} | set(self.constants)
+
 
 class Reader:
-    """Looks names up in a dataset, and remembers which were used."""
+    """Looks names up in a dataset, and remembers which were used.
 
-    def __init__(self, dataset: Dataset) -> None:
-        self.dataset = dataset
+    A later batch takes what it lacks from the `earlier` one, unless that is among the `observations`.
+    """
+
+    def __init__(self, dataset: Dataset, earlier: Reader | None = None, observations: Collection[str] = ()) -> None:
+        self.dataset, self._earlier, self._own = dataset, earlier, dataset.names | set(observations)
         self._used: set[tuple[int, str]] = set()
+
+    def _source(self, name: str) -> Reader:
+        return self if self._earlier is None or name in self._own else self._earlier
+
+    def is_constant(self, name: str) -> bool:
+        return name in self._source(name).dataset.constants
 
     def table(self, name: str) -> Table:
         found = [table for table in self.dataset.tables if table.name == name]
@@ -41,13 +83,16 @@ class Reader:
         return found[0]
 
     def holders(self, name: str) -> list[Table]:
-        return [table for table in self.dataset.tables if name in table.cells]
+        return [table for table in self._source(name).dataset.tables if name in table.cells]
 
     def has(self, name: str) -> bool:
-        return name in self.dataset.constants or bool(self.holders(name))
+        return self.is_constant(name) or bool(self.holders(name))
 
     def read(self, name: str, table: str | None = None) -> Column | Any:
         """A column, or a constant."""
+        if self._source(name) is not self:
+            return self._source(name).read(name, table)
+        table = table if self._earlier is None else None
         holders = self.holders(name) if table is None else [each for each in [self.table(table)] if name in each.cells]
         constant = table is None and name in self.dataset.constants
         if len(holders) + constant > 1:

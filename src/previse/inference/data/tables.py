@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal
 
@@ -38,17 +38,39 @@ class Table:
     cells: Mapping[str, Any]
     size: int
     title: str = "the data"
-    lines: Sequence[int] | None = None
+    lines: Array | None = None
     #: Names that head more than one column.
     repeated: frozenset[str] = frozenset()
-    _columns: dict[str, Column] = field(default_factory=dict)
+    #: The tables that this one joins end to end, which then hold its cells.
+    pieces: tuple[Table, ...] = ()
+    _columns: dict[str, Column] = field(default_factory=dict, init=False)
 
     def column(self, name: str) -> Column:
         if name in self.repeated:
             raise DataError(f"{self.title} has two columns named {name!r}. Rename or remove one.")
         return self._columns.setdefault(name, Column(name, self))
 
+    def take(self, rows: Array) -> Table:
+        """Some rows, given in rising order, as a table of their own."""
+        if not self.pieces:
+            cells = {
+                name: [each[k] for k in rows] if isinstance(each, list) else each[rows]
+                for name, each in self.cells.items()
+            }
+            return replace(
+                self, cells=cells, size=len(rows), lines=None if self.lines is None else np.asarray(self.lines)[rows]
+            )
+        starts = np.cumsum([0] + [piece.size for piece in self.pieces])
+        spans = zip(self.pieces, starts, np.split(rows, np.searchsorted(rows, starts[1:-1])), strict=False)
+        pieces = tuple(piece.take(at - start) for piece, start, at in spans if len(at))
+        cells = dict.fromkeys(name for piece in pieces for name in piece.cells)
+        return pieces[0] if len(pieces) == 1 else replace(self, cells=cells, size=len(rows), pieces=pieces)
+
     def place(self, row: int) -> str:
+        for piece in self.pieces:
+            if row < piece.size:
+                return piece.place(row)
+            row -= piece.size
         return f"row {row + 1} of {self.title}" if self.lines is None else f"line {self.lines[row]} of {self.title}"
 
 
@@ -65,6 +87,8 @@ class Column:
     def numbers(self) -> Array:
         """By row, with NaN where a value is missing."""
         cells = self._cells
+        if self.table.pieces:
+            return self._joined(lambda column: column.numbers)
         if isinstance(cells, np.ndarray) and cells.dtype.kind in "biuf":
             return cells.astype(float, copy=False)
         shape, flat = ((len(cells),), cells) if isinstance(cells, list) else (cells.shape, cells.ravel().tolist())
@@ -72,6 +96,26 @@ class Column:
             return np.fromiter(map(float, flat), float, len(flat)).reshape(shape)
         except (TypeError, ValueError, OverflowError):
             return self._read_numbers([str(each).strip() for each in flat]).reshape(shape)
+
+    def _joined(self, read: Callable[[Column], Array]) -> Array:
+        """A piece that lacks the column has missing values in it."""
+        found = {id(each): read(each.column(self.name)) for each in self.table.pieces if self.name in each.cells}
+        shapes = {each.shape[1:] for each in found.values()}
+        if len(shapes) > 1:
+            raise DataError(f"the rows of {self.name!r} differ in length from one batch to the next. Make them equal.")
+        (shape,) = shapes
+        blanks = (replace(each, cells={self.name: np.full((each.size, *shape), np.nan)}) for each in self.table.pieces)
+        pairs = zip(self.table.pieces, blanks, strict=True)
+        return np.concatenate(
+            [found[id(each)] if id(each) in found else read(blank.column(self.name)) for each, blank in pairs]
+        )
+
+    def typed(self, as_label: bool) -> Any:
+        """Numbers if they all are, unless it holds labels; otherwise the cells."""
+        try:
+            return self.labels if as_label else self.numbers
+        except DataError:
+            return self._joined(lambda column: np.array(column._cells, object)) if self.table.pieces else self._cells
 
     def _read_numbers(self, texts: list[str]) -> Array:
         marked = [each for each in set(texts) if "," in each]
@@ -102,6 +146,8 @@ class Column:
     @cached_property
     def labels(self) -> Array:
         cells = self._cells
+        if self.table.pieces:
+            return self._joined(lambda column: column.labels)
         if self.table.kind == "file" and isinstance(cells, list):
             cells = list(map(str.strip, cells))
             try:

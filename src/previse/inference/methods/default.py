@@ -154,7 +154,7 @@ class Planner:
                     piece,
                     attempt,
                     iteration,
-                    f"checked at {scope}, where the largest correction is {worst:.1g} sd",
+                    f"checked at {scope}, all within {max(0.002, np.ceil(1000 * worst) / 1000):g} sd",
                 )
                 return
         if len(labels) == 1:
@@ -191,7 +191,7 @@ class Planner:
                 "unchecked answer."
             ) from None
         detail = f"{reason}; {draws.draws[0].size:,} draws, about {draws.effective_size:,.0f} of them effective"
-        part: Part = SampledPart(piece.variables, draws, gaussian)
+        part: Part = SampledPart(piece.variables, draws, gaussian, iteration.state if iteration else None)
         return part, Step("sampling (tempered Hamiltonian Monte Carlo)", False, detail)
 
     @cached_property

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from previse.engines.arrays import Array, Rows, row_lengths
+from previse.engines.arrays import Array, row_lengths
 from previse.engines.beliefs.atoms import Atoms, as_atoms
 from previse.engines.beliefs.belief import Belief
 from previse.engines.kinematics.increments import Increment, Moments, Projection, least_eigenvalue
 from previse.engines.kinematics.single_pass import condition_once
+from previse.engines.kinematics.sources import Sources
 from previse.engines.kinematics.tilting import SourceFailure, as_cavity
 from previse.engines.marginals.marginal import Marginal
 from previse.engines.quadrature.tensor import MOST_DIMENSIONS
@@ -25,19 +27,21 @@ from previse.inference.methods.sources import bind_sources
 _REMEDY = "The default method has no such limit."
 
 
-def source_increments(program: Program) -> tuple[Ledger, list[str], int]:
-    """Every source's increment from its prior marginal, those that raise a variance, and how many there are."""
+def source_increments(program: Program) -> tuple[Ledger, list[str], list[tuple[Sources, Moments, Increment]]]:
+    """Every source's increment from its prior marginal, those that raise a variance, and each group with its
+    prior and increment.
+    """
     ledger = Ledger()
     raising: list[str] = []
     if not program.likelihoods:
-        return ledger, raising, 0
+        return ledger, raising, []
     reduced, gaussian = program.assembly.solved_prior()
     bound = bind_sources(program, reduced)
     projection, stated = (
         Projection(bound.groups, reduced.potential),
         _standardised_marginals(program, reduced),
     )
-    flat_rows, increments = row_lengths(gaussian.flat_loadings(projection.rows)) > 0, []
+    flat_rows, passed = row_lengths(gaussian.flat_loadings(projection.rows)) > 0, []
     for group, prior, at in zip(bound.groups, projection.marginals(gaussian), projection.coordinates(), strict=True):
         likelihood, flat = (
             program.likelihoods[group.origin],
@@ -56,27 +60,21 @@ def source_increments(program: Program) -> tuple[Ledger, list[str], int]:
             increment, log_factor = condition_once(group, prior, cavity, stated)
         except SourceFailure as failure:
             raise bound.explain(failure) from None
-        increments.append(increment)
+        passed.append((group, replace(prior, mean=np.where(flat[:, None], np.nan, prior.mean)), increment))
         ledger.log_factors.append(log_factor)
         raising += [likelihood.namer(row) for row in _raising(increment, group.first_row)]
-    numbers = projection.parameters(increments)
+    numbers = projection.parameters([increment for _, _, increment in passed])
     ledger.add(
-        Linear(-numbers.centres, _in_original_variables(projection.rows, reduced)),
+        Linear(-numbers.centres, reduced.in_original_variables(projection.rows)),
         numbers.weights,
         numbers.slopes,
     )
     ledger.log_factors.append(bound.log_constant)
-    return ledger, raising, sum(group.count for group in bound.groups)
+    return ledger, raising, passed
 
 
 def _raising(increment: Increment, rows: Array) -> Array:
     return rows[least_eigenvalue(increment.precision) < 0][:50]
-
-
-def _in_original_variables(forms: Rows, reduced: Reduced) -> Rows:
-    """Substitution keeps some of the original variables as they are, so a form in those is one in the originals."""
-    kept = reduced.substitution.kept
-    return Rows((forms.data, kept[forms.indices], forms.indptr), shape=(forms.shape[0], reduced.original_width))
 
 
 def _standardised_marginals(program: Program, reduced: Reduced) -> list[Atoms]:

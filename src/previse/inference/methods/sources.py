@@ -43,7 +43,7 @@ class BoundSources:
             return ImpossibleEvidenceError(
                 f"{names}: no value of the nodes gives these data any chance. Check them against the model."
             )
-        if failure.improper and any(each.is_revision for each in self.program.likelihoods):
+        if failure.improper and any(each.revising for each in self.program.likelihoods):
             return IncoherentError(
                 f"the revisions of {names} raise its variance so far that no belief is left. Narrow them."
             )

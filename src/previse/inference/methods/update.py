@@ -8,15 +8,12 @@ from previse.engines.beliefs.belief import Belief
 from previse.engines.kinematics.tilting import SourceFailure
 from previse.engines.terms.term import Reduction, Term, walk
 from previse.errors import IncoherentError, ModelError, suggestion
-from previse.inference.building.build import build
 from previse.inference.building.program import Program
-from previse.inference.data.dataset import Dataset
 from previse.inference.methods.default import Planner
 from previse.inference.methods.exact import gaussian_part
 from previse.inference.methods.single_pass import Refitted, no_solution, source_increments
 from previse.inference.methods.sources import bind_sources
 from previse.inference.solution import Solution
-from previse.language.graph import Graph
 from previse.results.plan import Step
 
 METHODS = ("auto", "single-pass", "iterated", "mcmc")
@@ -28,10 +25,7 @@ def require_method(method: str) -> str:
     return method
 
 
-def update(
-    graph: Graph, dataset: Dataset, method: str, rng: np.random.Generator, ess: int, observing: bool = True
-) -> Solution:
-    program = build(graph, dataset, require_method(method) == "single-pass", observing)
+def run(program: Program, method: str, rng: np.random.Generator, ess: int) -> Solution:
     with np.errstate(all="ignore"):
         return _single_pass(program) if method == "single-pass" else _on_scores(program, method, rng, ess)
 
@@ -54,7 +48,8 @@ def _on_scores(program: Program, method: str, rng: np.random.Generator, ess: int
 
 
 def _single_pass(program: Program) -> Solution:
-    increments, raising, count = source_increments(program)
+    increments, raising, passed = source_increments(program)
+    count = sum(group.count for group, _, _ in passed)
     ledger = program.assembly.prior.plus(program.assembly.evidence).plus(increments)
     reduced = program.assembly.reduce(ledger)
     try:
@@ -70,4 +65,4 @@ def _single_pass(program: Program) -> Solution:
             f"{count:,} source{'s' * (count != 1)} on {step.detail}",
         )
     refitted = Refitted(program, reduced, Belief([part], reduced.potential.size))
-    return Solution(program, ledger, reduced, [(part, step)], refitted.rewriter)
+    return Solution(program, ledger, reduced, [(part, step)], refitted.rewriter, passed)

@@ -2,8 +2,8 @@
 
 from previse.language.distributions.continuous import StudentT
 from previse.language.distributions.counts import Bernoulli, Binomial, NegativeBinomial, Poisson
-from previse.language.distributions.lifetimes import Exponential, Weibull
-from previse.language.distributions.second_order import Beliefs, Field, Flat, Normal, Pairs
+from previse.language.distributions.lifetimes import Exponential, PiecewiseExponential, Weibull
+from previse.language.distributions.second_order import Beliefs, Field, Flat, Groups, Normal, Pairs
 
 __all__ = [
     "Beliefs",
@@ -12,9 +12,11 @@ __all__ = [
     "Exponential",
     "Field",
     "Flat",
+    "Groups",
     "NegativeBinomial",
     "Normal",
     "Pairs",
+    "PiecewiseExponential",
     "Poisson",
     "StudentT",
     "Weibull",

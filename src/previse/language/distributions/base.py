@@ -9,6 +9,8 @@ from typing import Any, ClassVar
 import numpy as np
 
 from previse.engines.arrays import Array
+from previse.engines.terms.algebra import apply
+from previse.engines.terms.operations import Operation
 from previse.errors import ModelError
 from previse.language.expressions import col
 from previse.language.statements import Statement
@@ -63,6 +65,8 @@ class Outcome(Distribution):
     support: ClassVar[Domain] = REAL
     #: Parameters that describe how a value was recorded, and play no part in a prediction.
     recording: ClassVar[tuple[str, ...]] = ()
+    #: Those of them that may be missing.
+    optional: ClassVar[tuple[str, ...]] = ()
 
     def log_density(self, y: Array, *arguments: Any, **parameters: Any) -> Any:
         raise NotImplementedError
@@ -74,6 +78,23 @@ class Outcome(Distribution):
     def scipy(self, *arguments: Any, **parameters: Any) -> tuple[Any, tuple[Any, ...]]:
         """The SciPy family, or its name, and its positional parameters: the source of draws and quantiles."""
         raise NotImplementedError
+
+    def family(self, **parameters: Any) -> tuple[Any, tuple[Any, ...]]:
+        from scipy import stats
+
+        with np.errstate(all="ignore"):
+            family, arguments = self.scipy(**parameters)
+        return getattr(stats, family) if isinstance(family, str) else family, arguments
+
+    def draw(self, rng: np.random.Generator, **parameters: Array) -> Array:
+        family, arguments = self.family(**parameters)
+        if family.name == "binom":
+            arguments = (arguments[0].astype(np.int64), *arguments[1:])
+        return family.rvs(*arguments, size=len(next(iter(parameters.values()))), random_state=rng)
+
+    def chance_above(self, threshold: Array, **parameters: Any) -> Any:
+        family, arguments = self.family(**parameters)
+        return apply(Operation("custom", family.sf), threshold, *arguments)
 
     def conflicts(self, y: Array, **known: Array) -> Iterator[tuple[Array, str]]:
         """Rows whose values the known parameters rule out, and why, as a format string over their names."""

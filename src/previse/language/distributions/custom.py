@@ -51,7 +51,7 @@ class LogDensity(Outcome):
 class SciPy(Outcome):
     """A frozen `scipy.stats` distribution, whose parameters may be nodes and columns."""
 
-    family: Any
+    kind: Any
     arguments: dict[str, Any]
 
     @property
@@ -64,20 +64,18 @@ class SciPy(Outcome):
 
     @property
     def support(self) -> Domain:  # type: ignore[override]
-        return Domain("a whole number", whole=True) if hasattr(self.family, "logpmf") else REAL
+        return Domain("a whole number", whole=True) if hasattr(self.kind, "logpmf") else REAL
 
     def log_density(self, y: Array, **parameters: Any) -> Any:
-        function = self.family.logpmf if hasattr(self.family, "logpmf") else self.family.logpdf
+        function = self.kind.logpmf if hasattr(self.kind, "logpmf") else self.kind.logpdf
         return apply(Operation("custom", function), y, *parameters.values())
 
     def moments(self, **parameters: Any) -> tuple[Any, Any]:
-        mean, variance = (
-            apply(Operation("custom", f), *parameters.values()) for f in (self.family.mean, self.family.var)
-        )
+        mean, variance = (apply(Operation("custom", f), *parameters.values()) for f in (self.kind.mean, self.kind.var))
         return mean, variance
 
     def scipy(self, **parameters: Any) -> tuple[Any, tuple[Any, ...]]:
-        return self.family, tuple(parameters.values())
+        return self.kind, tuple(parameters.values())
 
 
 def is_scipy(candidate: Any) -> bool:

@@ -7,23 +7,40 @@ from dataclasses import KW_ONLY
 from typing import Any
 
 import numpy as np
+from scipy.special import gammainc
 
 from previse.engines.arrays import Array
-from previse.engines.terms.algebra import apply
+from previse.engines.terms.algebra import apply, fold
+from previse.engines.terms.operations import Operation
 from previse.errors import ModelError
 from previse.language.distributions.base import FLAG, NOT_NEGATIVE, POSITIVE, Outcome
 
-_RECORDS = {"event": FLAG, "censored": FLAG}
+_RECORDS = {"event": FLAG, "censored": FLAG, "entry": NOT_NEGATIVE}
+
+
+def endings(y: Array, event: Any = None, censored: Any = None, until: Any = None) -> tuple[Array, Array]:
+    """1 where a unit failed at exactly y; and the end of the interval in which it failed instead, or infinity."""
+    flag = event if censored is None else 1 - censored
+    if until is None:
+        return np.broadcast_to(1.0 if flag is None else flag, len(y)), np.full(len(y), np.inf)
+    failed = np.where(np.isfinite(until), until == y, 0.0 if flag is None else flag)
+    return failed, np.where(until > y, until, np.inf)
 
 
 class Lifetime(Outcome):
-    """A time to failure. `censored` is true, or `event` false, where the unit was still surviving then."""
+    """A time to failure.
+
+    `censored` is true, or `event` false, where the unit was still surviving then. `until` says that it failed
+    between then and this later time. `entry` is the age at which a unit, having survived so far, came into view.
+    """
 
     _: KW_ONLY
     event: Any = None
     censored: Any = None
+    until: Any = None
+    entry: Any = None
 
-    support, recording = NOT_NEGATIVE, tuple(_RECORDS)
+    support, recording, optional = NOT_NEGATIVE, (*_RECORDS, "until"), ("until",)
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -35,9 +52,32 @@ class Lifetime(Outcome):
     def cumulative_hazard(self, time: Array, *arguments: Any, **parameters: Any) -> Any:
         raise NotImplementedError
 
-    def log_density(self, y: Array, event: Any = None, censored: Any = 0.0, **parameters: Any) -> Any:
-        failed = 1 - censored if event is None else event
-        return apply("times", failed, self.log_hazard(y, **parameters)) - self.cumulative_hazard(y, **parameters)
+    def log_density(
+        self, y: Array, event: Any = None, censored: Any = None, until: Any = None, entry: Any = None, **parameters: Any
+    ) -> Any:
+        failed, end = endings(y, event, censored, until)
+        so_far = self.cumulative_hazard(y, **parameters)
+        logs = apply("times", failed, self.log_hazard(y, **parameters)) - so_far
+        if entry is not None:
+            logs = logs + self.cumulative_hazard(entry, **parameters)
+        if np.isfinite(end).any():
+            within = self.cumulative_hazard(np.where(end < np.inf, end, y), **parameters) - so_far
+            logs = logs + apply("times", np.isfinite(end) * 1.0, apply("log1mexp", -within))
+        return logs
+
+    def chance_above(self, threshold: Array, **parameters: Any) -> Any:
+        return apply("exp", -self.cumulative_hazard(np.maximum(threshold, 0.0), **parameters))
+
+    def conflicts(self, y: Array, **known: Array) -> Iterator[tuple[Array, str]]:
+        if "entry" in known:
+            yield y < known["entry"], "the time {y:g} is before the unit's entry at {entry:g}"
+        if "until" in known:
+            yield known["until"] < y, "the interval from {y:g} until {until:g} runs backwards"
+            survived = (known["event"] == 0) if "event" in known else known.get("censored", np.zeros(len(y))) == 1
+            yield (
+                survived & np.isfinite(known["until"]) & ~np.isnan(y),
+                "it is marked as surviving, yet failed by {until:g}",
+            )
 
 
 class Exponential(Lifetime):
@@ -87,5 +127,57 @@ class Weibull(Lifetime):
         return "weibull_min", (shape, 0.0, scale)
 
     def conflicts(self, y: Array, **known: Array) -> Iterator[tuple[Array, str]]:
-        failed = known.get("event", 1 - known.get("censored", np.zeros(len(y)))) == 1
-        yield (y == 0) & failed & (known.get("shape", 0.0) != 1), "a Weibull lifetime cannot end at exactly 0"
+        yield from super().conflicts(y, **known)
+        failed, _ = endings(y, known.get("event"), known.get("censored"), known.get("until"))
+        yield (y == 0) & (failed == 1) & (known.get("shape", 0.0) != 1), "a Weibull lifetime cannot end at exactly 0"
+
+
+class PiecewiseExponential(Lifetime):
+    """A lifetime whose hazard changes at the times `cuts`. The last axis of `rate` has one rate for each piece.
+
+    Its methods take the parameters as they are laid out: "rate 0", "rate 1", ... and then "cut 1", ...
+    """
+
+    rate: Any
+    cuts: Any
+
+    domains = _RECORDS
+
+    def cumulative_hazard(self, time: Array, **parameters: Any) -> Any:
+        pieces = _pieces(*parameters.values())
+        return fold("add", [apply("times", np.clip(time - start, 0.0, width), rate) for rate, start, width in pieces])
+
+    def moments(self, **parameters: Any) -> tuple[Any, Any]:
+        mean, variance = (
+            apply(Operation("custom", lambda *x, k=k: _moments(*x)[k]), *parameters.values()) for k in (0, 1)
+        )
+        return mean, variance
+
+    def draw(self, rng: np.random.Generator, **parameters: Array) -> Array:
+        pieces = _pieces(*parameters.values())
+        left, time = rng.standard_exponential(len(pieces[0][0])), np.zeros(())
+        for rate, _, width in pieces:
+            spent = np.where(left > 0, np.minimum(left / rate, width), 0.0)
+            time, left = time + spent, np.where(spent < width, 0.0, left - rate * spent)
+        return np.asarray(time)
+
+    def scipy(self, **parameters: Any) -> tuple[Any, tuple[Any, ...]]:
+        raise ModelError("other nodes can depend on a piecewise lifetime only where it is observed. Fill in its data.")
+
+
+def _pieces(*parameters: Any) -> list[tuple[Any, Any, Any]]:
+    """Each piece's rate, start and width."""
+    count = (len(parameters) + 1) // 2
+    edges = [0.0, *parameters[count:], np.inf]
+    return [(parameters[k], edges[k], edges[k + 1] - edges[k]) for k in range(count)]
+
+
+def _moments(*parameters: Array) -> tuple[Array, Array]:
+    """∫S(t)dt and ∫2t·S(t)dt, piece by piece."""
+    surviving, first, second = 1.0, 0.0, 0.0
+    for rate, start, width in _pieces(*parameters):
+        lived = np.where(rate > 0, gammainc(1, rate * width) / rate, width)
+        later = np.where(rate > 0, gammainc(2, rate * width) / rate**2, width**2 / 2)
+        first, second = first + surviving * lived, second + 2 * surviving * (start * lived + later)
+        surviving = surviving * np.exp(-rate * width)
+    return np.asarray(first), np.asarray(second - first**2)

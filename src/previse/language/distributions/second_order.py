@@ -10,6 +10,7 @@ from previse.engines.marginals.families import MARGINALS
 from previse.engines.terms.algebra import apply
 from previse.errors import ModelError, suggestion
 from previse.language.distributions.base import POSITIVE, REAL, Distribution, Outcome
+from previse.language.expressions import col
 from previse.language.statements import Statement
 
 
@@ -29,12 +30,32 @@ class Pairs(Statement):
             raise ModelError(f'others= takes a number or "max-entropy", not {self.others!r}.')
 
 
+class Groups(Statement):
+    """Correlations within groups, and within groups inside those: `Groups({site: 0.3, line: 0.6}, others=0.1)`.
+
+    Each key is a column of labels, the outermost first. A pair has the correlation of the innermost group
+    that it shares, or `others` if it shares none.
+    """
+
+    within: Any
+    others: Any = 0.0
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.within, dict) or not self.within:
+            raise ModelError("Groups takes a dict from columns to correlations, such as {site: 0.3, line: 0.6}.")
+        columns = {col(key) if isinstance(key, str) else key: each for key, each in self.within.items()}
+        object.__setattr__(self, "within", columns)
+
+
 class Beliefs(Distribution):
     """Quantities of which only means, variances and correlations are stated.
 
-    `corr` is one number, a matrix or `Pairs`. An arc from other nodes is either a `mean` that is linear in
-    them with `residual_sd` or `residual_cov`, or totals with `cov_with` or `corr_with`, each a dict from
-    a node to a matrix with a row for each element here and a column for each element there.
+    In place of a mean and sd there may be two `quantiles`, as in {0.05: low, 0.95: high}, or a `median` and
+    an `error_factor`. `corr` is one number, a matrix, `Pairs` or `Groups`.
+
+    An arc from other nodes is either a `mean` that is linear in them with `residual_sd` or `residual_cov`, or
+    totals with `cov_with` or `corr_with`: each a dict from a node to a matrix, with a row for each element here
+    and a column for each element there.
     """
 
     mean: Any = None
@@ -48,6 +69,9 @@ class Beliefs(Distribution):
     residual_cov: Any = None
     cov_with: Any = None
     corr_with: Any = None
+    quantiles: Any = None
+    median: Any = None
+    error_factor: Any = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -58,10 +82,8 @@ class Beliefs(Distribution):
                 raise ModelError(
                     f"there is no marginal {self.marginal!r}. {suggestion(str(self.marginal), ['normal', *MARGINALS])}"
                 )
-            if self.mean is None:
-                raise ModelError("Beliefs needs a mean. Add mean=.")
-            self.require_one(*spreads)
-        elif self.given("mean", *spreads):
+            self._require_moments(spreads)
+        elif self.given("mean", *spreads) or self.is_by_quantiles:
             raise ModelError("a SciPy marginal brings its own moments. Remove the mean and the spread.")
         if self.has_residual and (self.given("cov_with", "corr_with") or not self.is_normal):
             raise ModelError(
@@ -71,9 +93,32 @@ class Beliefs(Distribution):
         if not all(isinstance(each, dict | None) for each in (self.cov_with, self.corr_with)):
             raise ModelError("cov_with= and corr_with= take a dict, such as corr_with={other: 0.5}.")
 
+    def _require_moments(self, spreads: tuple[str, ...]) -> None:
+        if self.mean is None and not self.is_by_quantiles:
+            raise ModelError("Beliefs needs mean=, or quantiles=, or median= with error_factor=.")
+        self.require_one(*spreads, optional=self.mean is None)
+        if self.is_by_quantiles and self.given("cov", "residual_sd", "residual_cov"):
+            raise ModelError("quantiles and error factors set the spread. State the correlations with corr=.")
+        chances = list(self.quantiles) if isinstance(self.quantiles, dict) else []
+        if self.quantiles is not None and not (
+            len(chances) == 2 and all(type(p) is float and 0 < p < 1 for p in chances)
+        ):
+            raise ModelError("quantiles= takes two chances and their values, as in {0.05: low, 0.95: high}.")
+
+    @property
+    def is_by_quantiles(self) -> bool:
+        return bool(self.given("quantiles", "median", "error_factor"))
+
+    @property
+    def marginal_name(self) -> str | None:
+        """None for a SciPy marginal. An error factor is a lognormal's unless another marginal is named."""
+        if self.marginal is None:
+            return "normal" if self.error_factor is None else "lognormal"
+        return self.marginal if isinstance(self.marginal, str) else None
+
     @property
     def is_normal(self) -> bool:
-        return self.marginal is None or (isinstance(self.marginal, str) and self.marginal == "normal")
+        return self.marginal_name == "normal"
 
     @property
     def has_residual(self) -> bool:
@@ -97,6 +142,9 @@ class Normal(Outcome):
 
     def log_density(self, y: Array, mean: Any, sd: Any) -> Any:
         return -0.5 * (apply("square", (y - mean) / sd) + LOG_2PI) - apply("log", sd)
+
+    def moments(self, mean: Any, sd: Any) -> tuple[Any, Any]:
+        return mean, sd * sd
 
 
 class Flat(Distribution):

@@ -1,0 +1,1 @@
+"""Diagnostics, predictions and the ranking of tests."""

@@ -1,0 +1,1 @@
+"""Each piece of evidence against the prior, and against all the other evidence."""

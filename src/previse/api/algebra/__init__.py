@@ -1,0 +1,1 @@
+"""The second-order algebra on its own, with labels and no graph."""

@@ -1,0 +1,28 @@
+"""From a command's paths to the posterior that it works on."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+from previse.api.model import load
+from previse.api.posterior import Posterior
+from previse.errors import DataError, ModelError
+from previse.files.saved import is_saved
+
+
+def protect_inputs(out: Path | None, inputs: list[Path]) -> None:
+    for path in inputs if out is not None else ():
+        if out is not None and (
+            out.samefile(path) if out.exists() and path.exists() else out.resolve() == path.resolve()
+        ):
+            raise DataError(f"{out} is named twice, and writing would replace it. Choose another name.")
+
+
+def posterior_from(path: Path, tables: list[Any], **options: Any) -> Posterior:
+    given = {name: each for name, each in options.items() if each is not None}
+    if not is_saved(path):
+        return load(path).update(tables, **given)
+    if given:
+        raise ModelError("a saved posterior keeps its own method, seed and ess. Leave those options out.")
+    return Posterior.load(path).update(tables) if tables else Posterior.load(path)

@@ -1,0 +1,77 @@
+"""Make revisions relative to a posterior: "my belief, having seen all that, is now this"."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from previse.engines.arrays import Array
+from previse.engines.terms.algebra import concatenate
+from previse.errors import ConvergenceError, listing, located
+from previse.inference.building.revisions import read_revision
+from previse.inference.case import Case
+from previse.inference.data.dataset import Baseline, Dataset, GivenRevision
+from previse.inference.solution import Solution
+
+_MOST_ROUNDS, _CLOSE = 25, 1e-4
+
+
+def rebase(case: Case, solution: Solution, batch: Dataset) -> Dataset:
+    rebased = []
+    for given in batch.revisions:
+        with located(f"the revision of {listing(given.names)}"), np.errstate(all="ignore"):
+            rebased.append(_rebase(case, solution, _with_labels(solution, given)))
+    return replace(batch, revisions=tuple(rebased))
+
+
+def _with_labels(solution: Solution, given: GivenRevision) -> GivenRevision:
+    """A revision of a whole node keeps to the labels that it has now, whatever later data bring."""
+    variable, revision = solution.program.variables.get(given.names[0]), given.revision
+    if (
+        variable is None
+        or not variable.axes
+        or given.names[1:]
+        or revision.labels is not None
+        or isinstance(revision.mean, dict)
+    ):
+        return given
+    return replace(given, revision=replace(revision, labels=variable.axes[0].labels.values.tolist()))
+
+
+def _rebase(case: Case, solution: Solution, given: GivenRevision) -> GivenRevision:
+    revised = read_revision(solution.program, given)
+    scores, belief = solution.moments_of(revised.scores), solution.belief
+    flat = belief.flat_loadings(scores.forms)
+    mean, sd, _ = _moments(solution, given)
+    baseline = Baseline(
+        belief.moments(scores).mean, belief.covariance(scores), flat[:, np.unique(flat.indices)].toarray(),
+        mean, sd, revised.mean, revised.sd,
+    )  # fmt: skip
+    free = revised.sd > 0
+    if (
+        case.method == "single-pass"
+        or not free.any()
+        or not (solution.program.likelihoods or solution.program.marginals)
+    ):
+        return replace(given, baseline=baseline)
+    # The posterior is not of the marginal's own family, so the ratio is tuned until the stated moments come back.
+    for _ in range(_MOST_ROUNDS):
+        given = replace(given, baseline=baseline)
+        mean, sd, error = _moments(case.extended(Dataset(revisions=(given,))).solve(), given)
+        if (np.maximum(abs(mean - revised.mean), abs(sd - revised.sd)) <= _CLOSE * revised.sd + 4 * error)[free].all():
+            return given
+        stretch = np.where(free, revised.sd / sd, 1.0)
+        baseline = replace(
+            baseline, aim_mean=baseline.aim_mean + free * (revised.mean - mean), aim_sd=baseline.aim_sd * stretch
+        )
+    raise ConvergenceError(
+        "no belief with these moments was found near this posterior. Give the revision with the prior instead."
+    )
+
+
+def _moments(solution: Solution, given: GivenRevision) -> tuple[Array, Array, Any]:
+    revised = read_revision(solution.program, given)
+    found = solution.estimate(concatenate(revised.terms), len(revised.mean))
+    return found.mean, np.sqrt(found.variance), 0.0 if found.errors is None else found.errors.max(axis=0)
