@@ -33,9 +33,8 @@ def beside_an_update(name, model, side, question, target):
     data = counts(model, side)
     updating = measure(lambda: update(model, data), 3)
     asking = measure(lambda: question(updating.result[0], data[0]), 3)
-    print(
-        f"| {name} | {asking.first:.3g} | {asking.warm:.3g} | {updating.warm:.3g} | {asking.warm / updating.warm:.1f} | {target} |"
-    )
+    seconds = " | ".join(f"{each:.3g}" for each in (asking.first, asking.warm, updating.warm))
+    print(f"| {name} | {seconds} | {asking.warm / updating.warm:.1f} | {target} |")
 
 
 def dense_adjustment(size=2000):

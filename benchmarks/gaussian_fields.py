@@ -3,6 +3,7 @@
 Previse starts from the edge list and the readings. Each peer is handed the assembled precision.
 """
 
+import resource
 import sys
 
 import numpy as np
@@ -58,13 +59,14 @@ def run(name, edges, size, peer, make_peer, repeats):
     y = np.random.default_rng(1).normal(size=size)
     mine = measure(lambda: ours(*edges, y), repeats)
     precision = field_precision(*edges, size, SD, RHO) + sparse.eye_array(size) / NOISE**2
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
     theirs = measure(make_peer(precision, y / NOISE**2), repeats)
     np.testing.assert_allclose(mine.result, theirs.result, atol=1e-9)
-    report(name, mine, peer, theirs, "2×")
+    report(name, mine, peer, theirs, f"2×; {peak:.1f} GB used")
 
 
 WORKLOADS = {
-    "small": lambda: run("Gaussian lattice, 316²", lattice(316), 316**2, "CHOLMOD and selinv", cholmod_and_selinv, 5),
+    "small": lambda: run("Gaussian lattice, 316²", lattice(316), 316**2, "CHOLMOD and selinv", cholmod_and_selinv, 10),
     "large": lambda: run("Gaussian lattice, 1000²", lattice(1000), 10**6, "CHOLMOD and selinv", cholmod_and_selinv, 2),
     "tree": lambda: run(
         "Random tree, 10⁶ nodes",

@@ -66,3 +66,20 @@ def test_labels_are_not_written_as_formulae(run, tmp_path):
     (tmp_path / "odd.csv").write_text("pump,failures,time\n=1+1,1,2\n")
     run("update pumps.pv odd.csv --out out.csv")
     assert "rate,'=1+1," in (tmp_path / "out.csv").read_text()
+
+
+def test_carrying_on_from_a_saved_posterior(run, tmp_path):
+    (tmp_path / "more.csv").write_text("pump,failures,time\n7,0,4\n11,2,3\n")
+    (tmp_path / "all.csv").write_text((tmp_path / "pumps.csv").read_text() + "7,0,4\n11,2,3\n")
+    assert run("update pumps.pv pumps.csv --save state")[0] == run("update state more.csv --save state")[0] == 0
+    assert run("update state --json") == run("update pumps.pv all.csv --json")
+    assert "Observed: failures (10 of 12)" in run("update state --retract more.csv")[1]
+    assert run("update state --method single-pass")[0] == run("update pumps.pv pumps.csv --save pumps.pv")[0] == 2
+
+
+def test_rank_and_diagnose(run, tmp_path):
+    (tmp_path / "tests.csv").write_text("Pump;time;Cost\n1;2;1\n9;2;1,5\n")
+    ranked = json.loads(run("rank pumps.pv pumps.csv --target sum(rate) --candidates tests.csv --budget 2 --json")[1])
+    assert [(row["pump"], row["cost"], row["chosen"]) for row in ranked] == [(9, 1.5, 1), (1, 1, 0)]
+    assert "most moved rate[7]" in run("diagnose pumps.pv pumps.csv --target rate[7] --out sources.csv")[1]
+    assert len((tmp_path / "sources.csv").read_text().splitlines()) == 11

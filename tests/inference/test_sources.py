@@ -313,3 +313,48 @@ def test_a_large_common_factor_agrees_with_iteration():
     assert (prior.prior_mean, prior.prior_sd) == pytest.approx(
         (0.7 * size, 0.8 * np.sqrt(size + 0.3 * size * (size - 1)))
     )
+
+
+@pytest.mark.parametrize("mean", ["(a + b * x) ** 2", "(a + c) * (b + c * x)"])
+def test_mirrored_modes_are_both_weighed(mean):
+    x, rng = np.linspace(0, 1, 6), np.random.default_rng(0)
+    model = pv.parse(f"a = Normal(0.3, 1)\nb = Normal(0.2, 1)\nc = Normal(0.1, 1)\ny = Normal({mean}, 0.4)")
+    curve = (lambda a, b, c: (a + b * x) ** 2) if "**" in mean else (lambda a, b, c: (a + c) * (b + c * x))
+    y, draws = curve(1.3, 0.8, 0.6), rng.normal([0.3, 0.2, 0.1], 1, (2_000_000, 3))
+    weights = special.softmax(-0.5 * (((y - curve(*draws.T[:, :, None])) / 0.4) ** 2).sum(axis=1))
+    centre = weights @ draws[:, 0]
+    assert_agrees(model.update({"x": x, "y": y})["a"], centre, np.sqrt(weights @ (draws[:, 0] - centre) ** 2))
+
+
+def test_two_camps_under_flat_priors():
+    x, y = np.tile([-1.0, 0, 1], 2), np.array([-3, -3, -3, 3.2, 3, 2.9])
+    posterior = pv.parse("a = Flat()\nb = Flat()\ny = StudentT(4, a + b * x, 0.3)").update({"x": x, "y": y})
+    a, b = np.meshgrid(*[np.linspace(-12, 12, 801)] * 2)
+    weights = special.softmax(stats.t.logpdf(y, 4, a[..., None] + b[..., None] * x, 0.3).sum(axis=-1))
+    centre = (weights * a).sum()
+    assert_agrees(posterior["a"], centre, np.sqrt((weights * (a - centre) ** 2).sum()))
+
+
+def test_a_long_series_with_outliers_needs_no_sampling():
+    rng, size = np.random.default_rng(0), 2000
+    level = np.cumsum(rng.normal(0, 0.3, size))
+    data = [{"i": np.arange(size - 1), "j": np.arange(1, size)}, {"y": level + 0.5 * rng.standard_t(4, size)}]
+    posterior = pv.parse("b = Flat()\nu = Field(i, j, sd=0.3, over=rows)\nx = b + u\ny = StudentT(4, x, 0.5)").update(
+        data
+    )
+    assert "iterated" in posterior.plan
+    assert np.std((posterior["x"].mean - level) / posterior["x"].sd) == pytest.approx(1, abs=0.1)
+
+
+@pytest.mark.parametrize("seed", [8, 9, 11, 16, 21])
+def test_regressions_whose_readings_fall_into_two_camps(seed):
+    rng = np.random.default_rng(seed)
+    size = rng.integers(6, 16)
+    x, other = rng.normal(size=size), rng.random(size) < rng.uniform(0.2, 0.5)
+    y = np.where(other, rng.normal(0, 3) + rng.normal(0, 2) * x, 0.5 * x) + rng.normal(0, 0.2, size)
+    prior, precision = ("Flat()", 0) if seed % 2 else ("Normal(0, 5)", 1 / 25)
+    posterior = pv.parse(f"a = {prior}\nb = {prior}\ny = StudentT(4, a + b * x, 0.3)").update({"x": x, "y": y})
+    a, b = np.meshgrid(*[np.linspace(-14, 14, 701)] * 2)
+    logs = sum(stats.t.logpdf(y[k], 4, a + b * x[k], 0.3) for k in range(size)) - 0.5 * precision * (a * a + b * b)
+    centre = (special.softmax(logs) * a).sum()
+    assert_agrees(posterior["a"], centre, np.sqrt((special.softmax(logs) * (a - centre) ** 2).sum()))

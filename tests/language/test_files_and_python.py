@@ -1,5 +1,7 @@
 """One vocabulary: reading model files, writing them back, and building the same in Python."""
 
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -162,3 +164,70 @@ def test_names_are_functions_only_when_called_and_match_after_nfkc():
 
 def test_lines_may_come_in_any_order():
     assert list(pv.parse("y = Normal(x, 1)\n_h = 2 * x\nx = Normal(0, 1)").update({"y": 2})) == ["y", "x"]
+
+
+SOUND = [
+    """r = Beliefs(mean=[1, 2], sd=0.5, corr=Pairs(["a"], ["b"], 0.3), marginal="gamma", over=unit)
+y = Poisson(r[unit] * t + 0.1)
+total = sum(r * {"a": 1, "b": 2}) / r.at[0]""",
+    """b = Flat()
+u = Field([0, 1], [1, 2], sd=1, rho=0.5, over=rows)
+v = Beliefs(mean=2 * u + b, residual_sd=t)
+y = Normal(v, cov=[[1, 0, 0], [0, 1, 0], [0, 0, 1]])""",
+    """p = Beliefs(quantiles={0.1: 0.1, 0.9: 0.4}, corr=Groups({unit: 0.2}), marginal="beta", over=rows)
+q = Beliefs(0, var=2, corr_with={p: [0.1, 0, 0]})
+y = Binomial(5, where(t > 1, p, expit(q)))
+s = k_of_n(2, p)""",
+    """h = Normal([0, 1], precision=2)
+w = Weibull(2, scale=exp(h @ [1, 2]), until=t, observed=t)
+y = PiecewiseExponential(exp(h), [1], event=t > 1)""",
+]
+TOKENS = [
+    "0",
+    "1",
+    "-1",
+    "2.5",
+    "1e999",
+    "None",
+    "True",
+    "'a'",
+    "[]",
+    "[1,2]",
+    "[[1]]",
+    "{}",
+    "{1:2}",
+    "(1,2)",
+    "rows",
+    "unit",
+    "t",
+    "y",
+    "r",
+    "b",
+    "p",
+    "h",
+    "sum(t)",
+    "t[0]",
+    "t.x",
+]
+
+
+def mutant(rng):
+    """A sound model with one or two of its values replaced."""
+    text = SOUND[rng.integers(len(SOUND))]
+    for _ in range(rng.integers(1, 3)):
+        spots = list(re.finditer(r'"\w+"|\[[^\[\]]*\]|\{[^{}]*\}|(?<![\w.])[\d.]+|\b[a-z]+\b(?!\(| ?=)', text))
+        spot = spots[rng.integers(len(spots))]
+        text = text[: spot.start()] + rng.choice(TOKENS) + text[spot.end() :]
+    return text
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_damaged_model_gives_an_answer_or_a_refusal(seed):
+    rng, refused = np.random.default_rng(seed), 0
+    for _ in range(100):
+        try:
+            text = str(pv.parse(mutant(rng)).update({"unit": list("aba"), "t": [1, 2, 3], "y": [0, 2, 1]}, "iterated"))
+            assert text.startswith("Observed")
+        except pv.PreviseError:
+            refused += 1
+    assert 0 < refused < 100

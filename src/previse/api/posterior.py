@@ -57,6 +57,10 @@ class Posterior:
         name = self._solution.known_name(name.name if isinstance(name, Expression) and name.kind == "node" else name)
         return self._quantities.setdefault(name, Quantity(self._solution, name))
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Copies, as for another process, are solved again from the case."""
+        return Posterior, (self._case,)
+
     def __iter__(self) -> Iterator[str]:
         """The names that are reported: all but those that start with an underscore."""
         return (name for name in self._solution.program.variables if not name.startswith("_"))

@@ -115,6 +115,8 @@ class _Loader:
             frame = narwhals.from_native(frame)
             frame = frame.collect() if isinstance(frame, narwhals.LazyFrame) else frame
             headers, columns = frame.columns, [_compact(frame[each].to_numpy()) for each in frame.columns]
+        if not len(frame):
+            raise DataError(f"{name or 'the data frame'} has no rows. For the prior, give no data.")
         return make_table(
             name,
             "frame",

@@ -26,9 +26,12 @@ class _Stated(type):
             if keyword not in known:
                 raise ModelError(f"{cls.__name__} has no keyword {keyword!r}. {suggestion(keyword, known)}")
         try:
-            cls.__signature__.bind(*arguments, **keywords)
+            bound = cls.__signature__.bind(*arguments, **keywords).arguments
         except TypeError as error:
             raise ModelError(f"{cls.__name__}: {error}. It takes {', '.join(known)}.") from None
+        for name, value in bound.items():
+            if value is None and known[name].default is not None:
+                raise ModelError(f"{cls.__name__} needs a value for {name}, not None.")
         return super().__call__(*freeze(arguments), **freeze(keywords))
 
 

@@ -221,7 +221,8 @@ class Belief:
                 return np.where(
                     np.reshape(rising, (-1, 1)), values[:, : len(chances)], values[:, len(chances) : 2 * len(chances)]
                 )
-        return np.quantile(self._all_draws(term), chances, axis=1).T
+        with np.errstate(invalid="ignore"):
+            return np.quantile(self._all_draws(term), chances, axis=1).T
 
     def draw(self, terms: list[Any], count: int, rng: np.random.Generator) -> list[Array]:
         """Joint draws of quantities, each by element and draw."""

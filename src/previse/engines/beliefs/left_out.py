@@ -71,12 +71,7 @@ def likelihood_peaks(group: Sources, near: Moments) -> Array | None:
         return None
     if isinstance(group.likelihood, SufficientLikelihood):
         return group.likelihood.peaks()[group.members]
-    everyone, z = np.arange(group.count), near.mean + near.sd * np.sinh(np.linspace(-6, 6, 49))
-    for _ in range(4):
-        logs = np.nan_to_num(group.on_line(everyone, z), nan=-np.inf)
-        best = np.clip(logs.argmax(axis=1), 1, z.shape[1] - 2)
-        z = np.linspace(z[everyone, best - 1], z[everyone, best + 1], 9, axis=1)
-    return logs.max(axis=1)
+    return group.scan_peaks(near.mean, near.sd)[1]
 
 
 def from_factor(part: FactorPart, group: Sources, units: Array | None, atoms: Atoms) -> tuple[Comparison, Array]:

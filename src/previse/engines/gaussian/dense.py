@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import numpy as np
+from scipy.linalg import blas
 
 from previse.engines.arrays import Array, Rows
 from previse.engines.gaussian.block import Parameters, Potential, analyse, solve
 from previse.engines.gaussian.kinematics import kinematic_rows, require_reachable
 from previse.engines.gaussian.roots import factor
+from previse.engines.native.compiler import kernel
 
 
 def submatrix(matrix: Array, rows: Array, columns: Array) -> Array:
@@ -31,21 +33,33 @@ def revise(mean: Array, variance: Array, at: Array, new_mean: Array, new_varianc
     moves = np.column_stack([new_mean - mean[at], new_root])
     if len(prior.free) < len(at):
         require_reachable(prior.root, prior.whitener, moves, abs(mean[at]) + abs(new_mean))
-    loadings = prior.whiten(submatrix(variance, at, rest))
-    carried = loadings.T @ prior.whiten(moves)
     result, revised = mean.copy(), np.zeros(variance.shape)
-    result[at], result[rest] = new_mean, mean[rest] + carried[:, 0]
-    remaining = loadings.T @ loadings
-    np.subtract(submatrix(variance, rest, rest), remaining, out=remaining)
+    result[at] = new_mean
+    carried, remaining = np.zeros((len(rest), moves.shape[1])), submatrix(variance, rest, rest).T
+    if len(rest) and len(prior.free):
+        # All in SciPy's BLAS: NumPy has its own, and their idle threads would compete.
+        loadings = prior.whiten(submatrix(variance, rest, at).T)
+        carried = blas.dgemm(1.0, loadings, prior.whiten(moves), trans_a=True)
+        remaining = blas.dsyrk(-1.0, loadings, 1.0, remaining, trans=True)
     # What is left only by rounding has been resolved entirely.
-    resolved = np.diag(remaining) <= 64 * np.finfo(float).eps * np.diag(variance)[rest]
-    remaining[resolved] = remaining[:, resolved] = 0.0
+    uncertain = np.diag(remaining) > 64 * np.finfo(float).eps * np.diag(variance)[rest]
+    _spread_out(np.require(remaining.T, requirements="CW"), uncertain, rest, revised)
+    result[rest] += carried[:, 0]
     if new_variance is not None:
-        remaining += carried[:, 1:] @ carried[:, 1:].T
         cross = carried[:, 1:] @ new_root.T
+        revised[_cells(rest, rest)] += carried[:, 1:] @ carried[:, 1:].T
         revised[_cells(rest, at)], revised[_cells(at, rest)], revised[_cells(at, at)] = cross, cross.T, new_variance
-    revised[_cells(rest, rest)] = remaining
     return result, revised
+
+
+@kernel
+def _spread_out(lower: Array, kept: Array, places: Array, out: Array) -> None:
+    """Put a symmetric matrix, given by its lower triangle, at these places; in tiles that fit the cache."""
+    for first in range(0, len(places), 32):
+        for i in range(first, len(places)):
+            for j in range(first, first + 32 if first + 32 <= i else i + 1):
+                if kept[i] and kept[j]:
+                    out[places[i], places[j]] = out[places[j], places[i]] = lower[i, j]
 
 
 def commute(mean: Array, variance: Array, revisions: list[tuple[Array, Array, Array]]) -> tuple[Array, Array] | None:

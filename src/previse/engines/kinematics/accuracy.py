@@ -14,8 +14,8 @@ from previse.engines.arrays import Array, Rows, stack_rows, take_rows
 from previse.engines.beliefs.atoms import Atoms
 from previse.engines.gaussian.block import BlockPlan, solve
 from previse.engines.kinematics.increments import Increment, Moments, invert
-from previse.engines.kinematics.iteration import State, advance, distance, first_state, iterate, state_of
-from previse.engines.kinematics.tilting import SourceFailure, as_cavity, tilt
+from previse.engines.kinematics.iteration import State
+from previse.engines.kinematics.tilting import as_cavity, tilt
 
 #: The check fails if a mean moves this many sds, or an sd by this share of itself.
 LIMIT = 0.02
@@ -176,34 +176,3 @@ def _log_ratios(state: State, k: int, sources: Array, slopes: Array) -> Array:
     log_mass = tilt(state.projection.groups[k], cavity, given, each, tolerance=3e-3).log_mass
     ratios = (log_mass - increment.log_value(given.mean)).reshape(len(sources), -1)
     return np.nan_to_num(ratios, nan=-1e300, neginf=-1e300)
-
-
-def has_rival(plan: BlockPlan, state: State) -> bool:
-    """Whether a restart from the lowest, the highest or the rejected observations ends somewhere else.
-
-    Only a likelihood that is not log-concave can reject an observation, by raising its node's variance.
-    """
-    groups = state.projection.groups
-    suspects = [k for k, group in enumerate(groups) if not group.has_one_peak]
-    rejected = {k: np.einsum("sii->si", state.increments[k].precision).min(axis=1) < 0 for k in suspects}
-    if not any(each.any() for each in rejected.values()):
-        return False
-    start = first_state(plan, state.projection)
-    assert start is not None
-    alone = advance(start, 1.0)
-    pulls = {
-        k: ((start.tilts[k].moments.mean - start.marginals[k].mean) / start.marginals[k].sd)[:, 0] for k in suspects
-    }
-    low, high = np.quantile(np.concatenate(list(pulls.values())), [0.25, 0.75])
-    for masks in ({k: pulls[k] <= low for k in suspects}, {k: pulls[k] >= high for k in suspects}, rejected):
-        increments = list(state.increments)
-        for k, mask in masks.items():
-            kept = (mask & (np.einsum("sii->si", alone[k].precision).min(axis=1) > 0))[:, None]
-            increments[k] = Increment(alone[k].precision * kept[:, None], alone[k].centre, alone[k].slope * kept)
-        restart = state_of(plan, state.projection, increments)
-        try:
-            if restart is not None and distance(state, iterate(plan, restart).state) > LIMIT:
-                return True
-        except SourceFailure:
-            return True
-    return False

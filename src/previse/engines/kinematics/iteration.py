@@ -16,12 +16,12 @@ from previse.engines.gaussian.block import BlockPlan, Gaussian, solve
 from previse.engines.kinematics.increments import Increment, Moments, Projection, least_eigenvalue
 from previse.engines.kinematics.likelihoods import SufficientLikelihood
 from previse.engines.kinematics.sources import Sources
-from previse.engines.kinematics.tilting import Tilt, is_proper, require_done, tilt
+from previse.engines.kinematics.tilting import SourceFailure, Tilt, is_proper, require_done, tilt
 from previse.engines.quadrature.tensor import MOST_DIMENSIONS
 
 #: The largest gap between conditioned and Gaussian moments, in sds, at which sweeps stop.
 TOLERANCE = 2e-4
-_MOST_SWEEPS, _LEAST_STEP = 400, 1e-6
+_MOST_SWEEPS, _LEAST_STEP = 400, 1e-4
 
 
 @dataclass(frozen=True)
@@ -86,10 +86,18 @@ def first_state(plan: BlockPlan, projection: Projection) -> State | None:
     increments = [_first_increment(group) for group in projection.groups]
     state = state_of(plan, projection, increments)
     if state is None and plan.potential.may_be_flat:
-        for each in increments:
-            each.precision[~each.precision.any(axis=(1, 2))] = np.eye(each.precision.shape[1])
+        for k, group in enumerate(projection.groups):
+            each = increments[k] = at_peaks(group) if group.dimension == 1 and not group.has_one_peak else increments[k]
+            each.precision[~each.precision.any(axis=(1, 2))] = np.eye(group.dimension)
         state = state_of(plan, projection, increments)
     return state
+
+
+def at_peaks(group: Sources) -> Increment:
+    """Increments that put each line at its likelihood's own peak, and are zero where there is none."""
+    place, _, curvature = group.scan_peaks(np.zeros((group.count, 1)), np.ones(1))
+    peaked = (curvature > 1e-20)[:, None]
+    return Increment((0.5 * curvature[:, None] * peaked)[:, None], place[:, None] * peaked, np.zeros(peaked.shape))
 
 
 def _first_increment(group: Sources) -> Increment:
@@ -110,13 +118,21 @@ def iterate(plan: BlockPlan, state: State) -> Iteration:
         if previous is not None:
             reversed_ = (residuals * previous).sum() < 0 and (residuals**2).sum() > 0.25 * (previous**2).sum()
             step = step / 2 if reversed_ else min(1.0, 1.2 * step)
-        while (following := state_of(plan, state.projection, advance(state, step))) is None:
+        while (following := _conditioned(state_of(plan, state.projection, advance(state, step)))) is None:
             step /= 2
             if step < _LEAST_STEP:
                 return Iteration(state, sweep, False)
         leverage = distance(state, following) / (step * worst)
         state, previous = following, residuals
     return Iteration(state, _MOST_SWEEPS, False)
+
+
+def _conditioned(state: State | None) -> State | None:
+    """The state, unless a step has left some cavity so nearly improper that its source cannot be conditioned."""
+    try:
+        return state if state is not None and state.tilts else None
+    except SourceFailure:
+        return None
 
 
 def distance(state: State, other: State) -> float:

@@ -184,7 +184,7 @@ def sample(
     size, work = len(gaussian.mean), 0.0
     count = 2 ** int(np.clip(np.log2(2**17 / target.cost), 9, 12))
     # Small problems get many more draws than were asked for: they are cheap, and skewed sds need them.
-    total = 2 ** int(np.ceil(np.log2(max(2 * wanted, min(2**17, 2**23 / target.cost), count))))
+    total = 2 ** int(np.ceil(np.log2(max(2 * wanted, min(2**17, 2**22 / target.cost), count))))
     with np.errstate(all="ignore"), serial_blas():
         while size * total <= MOST_STORED:
             swarm = _Swarm(target, count, rng)

@@ -53,6 +53,21 @@ class Sources:
     def on_line(self, sources: Array, points: Array) -> Array:
         return self.log_likelihood(sources, points[None])
 
+    def scan_peaks(self, centre: Array, scale: Array) -> tuple[Array, Array, Array]:
+        """Each line's highest point, its height and its curvature, by scanning at all scales and closing in."""
+        everyone, z = np.arange(self.count), centre + scale * np.sinh(np.linspace(-24, 24, 97))
+        for _ in range(14):
+            logs = np.nan_to_num(self.on_line(everyone, z), nan=-1e300, neginf=-1e300)
+            best = np.clip(logs.argmax(axis=1), 1, z.shape[1] - 2)
+            (low, place, high), (left, top, right) = (each[everyone, best + np.c_[-1:2]] for each in (z, logs))
+            close = abs(2 * top - left - right) < 0.01
+            if close.all() and z.shape[1] == 9:
+                break
+            z = np.where(close[:, None] & (z.shape[1] == 9), z[:, :9], np.linspace(low, high, 9, axis=1))
+        drop = np.where((top > left) & (top >= right), 2 * top - left - right, np.inf)
+        height = logs.max(axis=1) + (right - left) ** 2 / (8 * drop) * close
+        return place, height, np.nan_to_num(drop / (0.5 * (high - low)) ** 2, posinf=0.0)
+
     def take(self, index: Array) -> Sources:
         forms = take_rows(self.forms, (index[:, None] * self.dimension + np.arange(self.dimension)).ravel())
         return replace(

@@ -71,6 +71,8 @@ class Evaluator:
     def _literal(self, value: Any) -> Value:
         if value is None or isinstance(value, int | float):
             return known(np.nan if value is None else value)
+        if isinstance(value, dict | list | tuple | np.ndarray) and not len(value):
+            raise ModelError("a list or dict is empty. Give it some values, or leave it out.")
         if isinstance(value, dict):
             axis = indexing.plate_of(self._keys(value), "keys")
             return self._list(list(value.values()), axis)

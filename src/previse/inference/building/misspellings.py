@@ -45,7 +45,7 @@ def misspellings(program: Program, left_out: set[str], complete: bool) -> list[P
 
 def require_evidence(graph: Graph, batch: Dataset) -> None:
     """A later batch must observe something, or else have no column that might have been meant to."""
-    unused, seen = sorted(batch.names - graph.names - {""}), batch.names & graph.observations
+    unused, seen = sorted(batch.names - graph.names - {"", "cost"}), batch.names & graph.observations
     readings = [name for node in graph.nodes.values() if graph.is_reading(node) for name in graph.observed_by(node)]
     if (
         unused

@@ -28,7 +28,8 @@ def build_outcome(
 ) -> Variable:
     """A distribution with vector parameters brings them `laid_out` by element, and its own way to `observe`."""
     outcome: Outcome = site.node.definition
-    has_data = site.observing and site.data is not None and not np.isnan(site.data.flat).all()
+    recorded = site.observing or all(map(site.evaluator.reader.has, site.evaluator.graph.records))
+    has_data = recorded and site.data is not None and not np.isnan(site.data.flat).all()
     values = dict(laid_out or {})
     errors: list[PreviseError] = []
     for name, stated in outcome.parameters.items():

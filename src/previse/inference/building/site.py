@@ -124,7 +124,10 @@ class Site:
     def lay_out(self, value: Value, name: str, needed: Any = True) -> Any:
         """A parameter by element. It must have a value wherever it is needed."""
         quantity = value.on(self.axes)
-        missing = is_missing(quantity) & needed
+        missing = is_missing(quantity)
+        if name == "mean" and isinstance(quantity, Linear):
+            missing |= np.isinf(quantity.offset)
+        missing = missing & needed
         if np.any(missing):
             columns = self.columns_behind(name)
             remedy = f"Fill in {columns} there, or remove the row." if columns else "Check what it is made from."

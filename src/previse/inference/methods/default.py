@@ -16,14 +16,14 @@ from previse.engines.arrays import Array, Rows, row_lengths
 from previse.engines.beliefs.atoms import Atoms, as_atoms, join_atoms
 from previse.engines.beliefs.factor_part import FactorPart
 from previse.engines.beliefs.gaussian_part import GaussianPart
-from previse.engines.beliefs.part import Part
 from previse.engines.beliefs.sampled_part import SampledPart
-from previse.engines.gaussian.block import BlockPlan, analyse, solve
+from previse.engines.gaussian.block import BlockPlan, Gaussian, analyse, solve
 from previse.engines.kinematics import accuracy
 from previse.engines.kinematics.common_factor import integrate_factor
 from previse.engines.kinematics.components import Components, Piece, renumber
 from previse.engines.kinematics.increments import Increment, Projection
-from previse.engines.kinematics.iteration import Iteration, first_state, iterate
+from previse.engines.kinematics.iteration import Iteration, State, first_state, iterate
+from previse.engines.kinematics.rivals import covering, find_rival, spanning
 from previse.engines.kinematics.sampling import sample
 from previse.engines.kinematics.sources import Sources
 from previse.engines.kinematics.star import make_star
@@ -46,6 +46,10 @@ class _Attempt:
     projection: Projection
     #: None if iteration could not start, or met a source that quadrature cannot take.
     iteration: Iteration | None
+
+    @cached_property
+    def rival(self) -> State | None:
+        return find_rival(self.plan, self.iteration.state) if self.iteration else None
 
 
 class Planner:
@@ -145,8 +149,8 @@ class Planner:
                 check.forms[np.flatnonzero(check.moves > accuracy.LIMIT)],
             )
             failed = np.unique(self.components.label[piece.variables[wrong.indices]])
-            reason = "iteration failed its accuracy check" if len(failed) else "iteration has more than one answer"
-            if not len(failed) and not accuracy.has_rival(attempt.plan, iteration.state):
+            reason = "iteration failed its accuracy check" if len(failed) else "there may be more than one mode"
+            if not len(failed) and attempt.rival is None:
                 scope = (
                     "every node" if len(check.moves) == check.out_of else f"the {len(check.moves)} nodes most at risk"
                 )
@@ -166,23 +170,8 @@ class Planner:
             yield from self._checked(some)
 
     def _sampled(self, piece: Piece, attempt: _Attempt, reason: str) -> Solved:
-        """Temper from the iterated answer if there can be only one mode, or the prior is too far; else from the
-        prior.
-        """
-        plan, projection, iteration = attempt.plan, attempt.projection, attempt.iteration
-        increments = [Increment.zero(group.count, group.dimension) for group in piece.groups]
-        gaussian = solve(plan, projection.parameters(increments))
-        proper = gaussian is not None and not gaussian.flat_loadings(projection.rows).nnz
-        one_mode = all(group.has_one_peak for group in piece.groups)
-        if iteration is not None and iteration.converged and (one_mode or not proper or len(piece.variables) > 256):
-            increments, gaussian = iteration.state.increments, iteration.state.gaussian
-        elif gaussian is None:
-            raise no_commutative_solution(self._program.revised)
-        elif not proper:
-            raise ConvergenceError(
-                "iteration did not settle, and a flat node may have no proper posterior, as when a covariate "
-                "separates failures from successes. Give the flat nodes a proper prior."
-            )
+        increments, gaussian, is_guess = self._sampling_start(piece, attempt)
+        projection = attempt.projection
         try:
             draws = sample(gaussian, projection, projection.parameters(increments), self._ess, self._rng)
         except ConvergenceError as error:
@@ -190,9 +179,40 @@ class Planner:
                 f'sampling was needed, {reason}, but {error} Lower ess=, or use method="iterated" for an '
                 "unchecked answer."
             ) from None
+        # Draws that the data have not pulled in from a deliberately wide start may have no limit at all.
+        if (
+            is_guess
+            and ((projection.rows @ draws.draws[:, 0]).var(axis=1) > 0.5 * gaussian.variances(projection.rows)).any()
+        ):
+            raise _perhaps_improper()
         detail = f"{reason}; {draws.draws[0].size:,} draws, about {draws.effective_size:,.0f} of them effective"
-        part: Part = SampledPart(piece.variables, draws, gaussian, iteration.state if iteration else None)
+        part = SampledPart(piece.variables, draws, gaussian, attempt.iteration.state if attempt.iteration else None)
         return part, Step("sampling (tempered Hamiltonian Monte Carlo)", False, detail)
+
+    def _sampling_start(self, piece: Piece, attempt: _Attempt) -> tuple[list[Increment], Gaussian, bool]:
+        """The Gaussian to temper from, its increments, and whether it is only a guess at where a flat prior leads.
+
+        That is the iterated answer if there is one mode, and otherwise something that covers them all.
+        """
+        plan, projection, iteration = attempt.plan, attempt.projection, attempt.iteration
+        zero = [Increment.zero(group.count, group.dimension) for group in piece.groups]
+        prior = solve(plan, projection.parameters(zero))
+        proper = prior is not None and not prior.flat_loadings(projection.rows).nnz
+        one_mode, settled = all(group.has_one_peak for group in piece.groups), bool(iteration and iteration.converged)
+        if prior is not None and proper and not (settled and (one_mode or len(piece.variables) > 256)):
+            return zero, prior, False
+        if iteration is None or (one_mode and not settled):
+            raise no_commutative_solution(self._program.revised) if prior is None else _perhaps_improper()
+        if not one_mode and (not settled or len(piece.variables) <= 256):
+            increments = covering(iteration.state)
+        elif attempt.rival is not None:
+            increments = spanning(iteration.state, attempt.rival)
+        else:
+            return iteration.state.increments, iteration.state.gaussian, False
+        gaussian = solve(plan, projection.parameters(increments))
+        if gaussian is None:
+            raise no_commutative_solution(self._program.revised)
+        return increments, gaussian, not settled
 
     @cached_property
     def _nodes(self) -> list[Atoms]:
@@ -222,6 +242,13 @@ class Planner:
             unreported = np.logical_and.reduce([np.ones(own.count, bool), *(each.find(own.keys) < 0 for each in found)])
             found.append(own.take(np.flatnonzero(unreported)))
         return join_atoms([each for each in found if each.count], len(piece.variables))
+
+
+def _perhaps_improper() -> ConvergenceError:
+    return ConvergenceError(
+        "iteration did not settle, and a flat node may have no proper posterior, as when a covariate "
+        "separates failures from successes. Give the flat nodes a proper prior."
+    )
 
 
 def _count(piece: Piece) -> str:

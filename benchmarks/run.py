@@ -1,0 +1,19 @@
+"""Every timing, each workload in a process of its own so that its first call is a first call."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+WORKLOADS = [
+    ["poisson_field.py"],
+    ["gaussian_fields.py", "small"],
+    ["gaussian_fields.py", "large"],
+    ["gaussian_fields.py", "tree"],
+    ["million_rates.py"],
+    ["start_up.py"],
+    ["analysis.py"],
+]
+
+if __name__ == "__main__":
+    for script, *arguments in WORKLOADS:
+        subprocess.run([sys.executable, Path(__file__).parent / script, *arguments], check=True)
