@@ -177,3 +177,14 @@ def test_varying_an_input():
     assert "must lie in" in posterior.vary("x.corr", [0.1, -0.9]).problem.iloc[-1]
     with pytest.raises(pv.ModelError, match=r"x\.corr"):
         posterior.vary("x.cor", [0])
+
+
+def test_planned_rows_are_new_even_if_their_inputs_are_not():
+    posterior = pv.parse("b = Flat()\ny = Normal(b * x, 1)").update({"x": [1, 2], "y": [1, 2]})
+    assert_allclose(posterior.predict({"x": [1, 2]}).var, [1.2, 1.8])
+
+
+def test_costs_by_label_and_a_quantity_as_the_target():
+    prior = pv.parse('r = Beliefs(2, 1, marginal="gamma", over=["A", "B"])\ny = Poisson(r)').update()
+    assert prior.rank(prior.evaluate("sum(r)"), cost={"B": 2, "A": 5}).label.tolist() == ["B", "A"]
+    assert_allclose(prior.rank(prior["r"]["A"]).reduction, [1 / 3, 0], atol=1e-3)

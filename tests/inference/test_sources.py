@@ -358,3 +358,13 @@ def test_regressions_whose_readings_fall_into_two_camps(seed):
     logs = sum(stats.t.logpdf(y[k], 4, a + b * x[k], 0.3) for k in range(size)) - 0.5 * precision * (a * a + b * b)
     centre = (special.softmax(logs) * a).sum()
     assert_agrees(posterior["a"], centre, np.sqrt((special.softmax(logs) * (a - centre) ** 2).sum()))
+
+
+@pytest.mark.parametrize("size", [2, 6])
+def test_a_revision_of_a_total_of_gammas_comes_back(size):
+    model = pv.parse(beliefs(("gamma", 2, 1), 0.5, size) + "total = sum(x)\ny = Poisson(x[0])")
+    revision = {"total": pv.Revision(2.4 * size, sd=0.4 * size)}
+    posterior = model.update(revision)
+    assert_agrees(posterior["total"], 2.4 * size, 0.4 * size)
+    assert_agrees(posterior["x"], 2.4, posterior["x"].sd)
+    assert model.update(revision | {"y": 0})["total"].mean < posterior["total"].mean

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -10,6 +10,7 @@ import numpy as np
 from previse.analysis.planned import Planned, as_rows, plan_rows
 from previse.analysis.ranking import choose, value_tests
 from previse.analysis.sensitivity import with_input
+from previse.api.arguments import numbers
 from previse.api.frames import summary_frame
 from previse.api.targets import as_variable, single_target
 from previse.engines.arrays import Array
@@ -17,6 +18,7 @@ from previse.errors import DataError, IncoherentError, ModelError, UnidentifiedE
 from previse.inference.binding.values import labels_at
 from previse.inference.case import Case
 from previse.inference.data.dataset import Dataset
+from previse.inference.data.labels import Labels, as_labels
 from previse.inference.data.tables import Table, refuse_each
 from previse.inference.solution import Solution
 from previse.inference.summary import summarise
@@ -38,6 +40,8 @@ def rank(
     count = len(planned.elements)
     if table is not None and table.size != count:
         raise DataError(f"the {table.size:,} candidates make {count:,} readings. Give one row for each.")
+    if isinstance(cost, Mapping):
+        cost = _by_label(planned, cost)
     costs = _per_test(table, count, _cost_column(table) if cost is None else cost, "cost")
     durations = None if duration is None else _per_test(table, count, duration, "duration")
     values = value_tests(planned, single_target(planned.solution, target), durations, case.method == "single-pass")
@@ -51,6 +55,13 @@ def rank(
         {name: each for name, each in _described(planned, table).items() if name not in columns} | columns
     )
     return frame.iloc[np.argsort(-columns["per_cost"], kind="stable")]
+
+
+def _by_label(planned: Planned, costs: Mapping[Any, float]) -> Array:
+    labels = labels_at(planned.variable.axes, planned.elements)
+    places = Labels(as_labels(list(costs))).find(labels)
+    refuse_each(places < 0, lambda k: f"cost has no entry for {labels[k]!r}. Give it one, or use a column of costs.")
+    return numbers(list(costs.values()), "cost")[places]
 
 
 def _cost_column(table: Table | None) -> Any:
@@ -71,6 +82,8 @@ def _per_test(table: Table | None, count: int, stated: Any, name: str) -> Array:
                 f"the candidates have no column {stated!r}. {suggestion(stated, table.cells if table else ())}"
             )
         stated = table.column(stated).numbers
+    else:
+        stated = numbers(stated, name)
     if np.shape(stated) not in ((), (count,)):
         raise DataError(f"{name} is a column's name, one number, or {count:,} numbers.")
     values = np.full(count, stated, float)

@@ -54,7 +54,9 @@ class Diagnosis:
         method = "auto" if case.method == "single-pass" else "single-pass"
         try:
             if any(each.baseline for each in case.dataset.revisions):
-                raise PreviseError("a revision of a posterior has no counterpart under another method.")
+                raise PreviseError(
+                    "a revision that was fitted to one method's beliefs has no counterpart under another."
+                )
             return replace(case, method=method).solve()
         except PreviseError as error:
             self.notes.append(f"There is no {method} answer to compare with: {error}")

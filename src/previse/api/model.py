@@ -14,6 +14,7 @@ from previse.files.inputs import load_data
 from previse.files.saved import is_saved
 from previse.files.text import read_text
 from previse.inference.building.build import build
+from previse.inference.carrying_on import with_prior_baselines
 from previse.inference.case import Case
 from previse.inference.methods.update import require_method
 from previse.language.distributions.base import Distribution
@@ -93,7 +94,8 @@ class Model:
         from the seed or generator `rng`, or from a fixed seed.
         """
         seed = int(generator(rng, 0).integers(2**63))
-        return Posterior(Case(self.graph, (load_data(data, self.graph),), method, seed, whole_number(ess, "ess")))
+        case = Case(self.graph, (load_data(data, self.graph),), method, seed, whole_number(ess, "ess"))
+        return Posterior(with_prior_baselines(case))
 
     def check(self, data: Any = None, method: str = "auto") -> list[PreviseError]:
         """Every fault in the model and the data that can be found without updating."""

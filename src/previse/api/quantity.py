@@ -25,17 +25,18 @@ class Quantity:
 
     def __init__(self, solution: Solution, name: str, picked: Value | None = None) -> None:
         self._solution, self.name, self._picked = solution, name, picked
-        self._axes = (picked or solution.program.variables[name]).axes
+        self.variable = solution.program.variables[name]
+        self.axes = (picked or self.variable).axes
 
     @property
     def elements(self) -> Array:
         """Which of the node's elements these are."""
-        return np.arange(size_of(self._axes)) if self._picked is None else self._picked.flat
+        return np.arange(size_of(self.axes)) if self._picked is None else self._picked.flat
 
     def _shaped(self, values: Array) -> Any:
         values = values if self._picked is None else values[self._picked.flat]
         values.flags.writeable = False
-        return values.reshape(self.shape) if self._axes else float(values[0])
+        return values.reshape(self.shape) if self.axes else float(values[0])
 
     @cached_property
     def _estimates(self) -> Any:
@@ -43,12 +44,12 @@ class Quantity:
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return shape_of(self._axes)
+        return shape_of(self.axes)
 
     @property
     def labels(self) -> Any:
         """A list; with crossed plates, a tuple of one list for each; and None for a single quantity."""
-        lists = tuple(axis.labels.values.tolist() for axis in self._axes)
+        lists = tuple(axis.labels.values.tolist() for axis in self.axes)
         return lists[0] if len(lists) == 1 else lists or None
 
     @cached_property
@@ -89,7 +90,7 @@ class Quantity:
         if other._solution is not self._solution:
             raise ModelError("a covariance is between two nodes of one posterior.")
         block = self._solution.covariance([mine, (other.name, other.elements)])[: len(mine[1]), len(mine[1]) :]
-        return block if self._axes or other._axes else float(block[0, 0])
+        return block if self.axes or other.axes else float(block[0, 0])
 
     def corr(self) -> Array:
         """The correlation matrix of the elements, with NaN for one that has no variance."""
@@ -110,7 +111,7 @@ class Quantity:
     def interval(self, level: float = 0.9) -> tuple[Any, Any]:
         """The lower and upper ends of the central interval."""
         lower, upper = self.quantile(tail_chances(level))
-        return (lower, upper) if self._axes else (float(lower), float(upper))
+        return (lower, upper) if self.axes else (float(lower), float(upper))
 
     def chance(self, *, above: Any = None, below: Any = None) -> Any:
         """The probability that the quantity is strictly above one threshold, or below another, or both."""
@@ -118,31 +119,31 @@ class Quantity:
             low, high = (np.broadcast_to(each, self.shape).ravel() for each in thresholds(above, below))
         except ValueError:
             raise ModelError(f"a threshold is one number, or has the quantity's shape {self.shape}.") from None
-        variable = self._solution.program.variables[self.name]
+        variable = self.variable
         chances, unidentified = chance_between(self._solution, variable, self.elements, low, high)
         if unidentified.any():
             self._solution.require_answer(self.name, self.elements)
-        return chances.reshape(self.shape) if self._axes else float(chances[0])
+        return chances.reshape(self.shape) if self.axes else float(chances[0])
 
     def __getitem__(self, labels: Any) -> Quantity:
         """The elements with a label, or with a list of labels; with crossed plates, one index for each."""
         indices: list[Value | slice] = []
         wanted = labels if isinstance(labels, tuple) else (labels,)
-        if len(wanted) > len(self._axes):
-            raise ModelError(f"{self.name} has {len(self._axes)} plate(s), but {len(wanted)} index(es). Remove one.")
-        for axis, each in zip(self._axes, wanted, strict=False):
+        if len(wanted) > len(self.axes):
+            raise ModelError(f"{self.name} has {len(self.axes)} plate(s), but {len(wanted)} index(es). Remove one.")
+        for axis, each in zip(self.axes, wanted, strict=False):
             if isinstance(each, slice) and each == slice(None):
                 indices.append(each)
                 continue
             values = as_labels(np.atleast_1d(np.array(each, object)))
             indices.append(Value((plate_of(values),) * np.ndim(each), find_labels(axis, Value((), values), self.name)))
-        return Quantity(self._solution, self.name, pick(Value(self._axes, self.elements), indices))
+        return Quantity(self._solution, self.name, pick(Value(self.axes, self.elements), indices))
 
     __iter__ = None
 
     def _cells(self) -> tuple[list[str], list[list[str]]]:
         found, rows, elements = self._solution.estimates(self.name), [], self.elements
-        axes = self._solution.program.variables[self.name].axes
+        axes = self.variable.axes
         for element in elements[:_SHOWN]:
             label = tuple(
                 axis.labels.values[k] for axis, k in zip(axes, np.unravel_index(element, shape_of(axes)), strict=True)

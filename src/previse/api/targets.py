@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from previse.api.quantity import Quantity
 from previse.errors import ModelError, located
 from previse.inference.binding.values import size_of
 from previse.inference.building.program import Prediction, Variable
-from previse.inference.solution import Solution
+from previse.inference.solution import Solution, pick
 from previse.language.expressions import Expression, names_in, normalise
 from previse.language.graph import Node
 from previse.language.reader import read_expression
@@ -17,6 +18,12 @@ from previse.language.reader import read_expression
 
 def as_variable(solution: Solution, target: Any) -> Variable:
     variables, evaluator = solution.program.variables, solution.program.evaluator
+    if isinstance(target, Quantity):
+        whole = target.variable
+        whole = (
+            variables[whole.node.name] if whole.node.name in variables else as_variable(solution, whole.node.definition)
+        )
+        return Variable(whole.node, target.axes, pick(whole.content, target.elements))
     if not isinstance(target, str | Expression):
         raise ModelError('a target is a name or an expression, as in "total", "rate[3]" or "sum(rate)".')
     text = target if isinstance(target, str) else repr(target)

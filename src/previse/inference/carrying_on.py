@@ -8,11 +8,12 @@ from typing import Any
 import numpy as np
 
 from previse.engines.arrays import Array
-from previse.engines.terms.algebra import concatenate
+from previse.engines.terms.algebra import as_linear, concatenate
 from previse.errors import ConvergenceError, listing, located
 from previse.inference.building.revisions import read_revision
 from previse.inference.case import Case
 from previse.inference.data.dataset import Baseline, Dataset, GivenRevision
+from previse.inference.data.retraction import without_evidence
 from previse.inference.solution import Solution
 
 _MOST_ROUNDS, _CLOSE = 25, 1e-4
@@ -24,6 +25,24 @@ def rebase(case: Case, solution: Solution, batch: Dataset) -> Dataset:
         with located(f"the revision of {listing(given.names)}"), np.errstate(all="ignore"):
             rebased.append(_rebase(case, solution, _with_labels(solution, given)))
     return replace(batch, revisions=tuple(rebased))
+
+
+def with_prior_baselines(case: Case) -> Case:
+    """A revision of a quantity with no marginal of its own, such as a total of gammas, needs the prior solved first."""
+    (batch,) = case.batches
+    if not any(case.graph.is_derived(given.names[0]) for given in batch.revisions):
+        return case
+    program = case.build()
+    if not any(read_revision(program, given).has_no_marginal for given in batch.revisions):
+        return case
+    unobserved = replace(case, batches=(without_evidence(case.graph, batch),))
+    prior, revisions = unobserved.solve(), []
+    for given in batch.revisions:
+        with located(f"the revision of {listing(given.names)}"), np.errstate(all="ignore"):
+            revisions.append(
+                _rebase(unobserved, prior, given) if read_revision(program, given).has_no_marginal else given
+            )
+    return replace(case, batches=(replace(batch, revisions=tuple(revisions)),))
 
 
 def _with_labels(solution: Solution, given: GivenRevision) -> GivenRevision:
@@ -42,7 +61,10 @@ def _with_labels(solution: Solution, given: GivenRevision) -> GivenRevision:
 
 def _rebase(case: Case, solution: Solution, given: GivenRevision) -> GivenRevision:
     revised = read_revision(solution.program, given)
-    scores, belief = solution.moments_of(revised.scores), solution.belief
+    scores, belief = (
+        solution.moments_of(as_linear(0.0, 1) if revised.has_no_marginal else revised.scores),
+        solution.belief,
+    )
     flat = belief.flat_loadings(scores.forms)
     mean, sd, _ = _moments(solution, given)
     baseline = Baseline(
@@ -50,11 +72,8 @@ def _rebase(case: Case, solution: Solution, given: GivenRevision) -> GivenRevisi
         mean, sd, revised.mean, revised.sd,
     )  # fmt: skip
     free = revised.sd > 0
-    if (
-        case.method == "single-pass"
-        or not free.any()
-        or not (solution.program.likelihoods or solution.program.marginals)
-    ):
+    is_gaussian = not (solution.program.likelihoods or solution.program.marginals)
+    if not free.any() or (not revised.has_no_marginal and (is_gaussian or case.method == "single-pass")):
         return replace(given, baseline=baseline)
     # The posterior is not of the marginal's own family, so the ratio is tuned until the stated moments come back.
     for _ in range(_MOST_ROUNDS):
@@ -67,7 +86,7 @@ def _rebase(case: Case, solution: Solution, given: GivenRevision) -> GivenRevisi
             baseline, aim_mean=baseline.aim_mean + free * (revised.mean - mean), aim_sd=baseline.aim_sd * stretch
         )
     raise ConvergenceError(
-        "no belief with these moments was found near this posterior. Give the revision with the prior instead."
+        'no belief with these moments was found near the present one. Revise it by less, or use method="single-pass".'
     )
 
 

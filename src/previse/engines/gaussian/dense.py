@@ -43,7 +43,7 @@ def revise(mean: Array, variance: Array, at: Array, new_mean: Array, new_varianc
         remaining = blas.dsyrk(-1.0, loadings, 1.0, remaining, trans=True)
     # What is left only by rounding has been resolved entirely.
     uncertain = np.diag(remaining) > 64 * np.finfo(float).eps * np.diag(variance)[rest]
-    _spread_out(np.require(remaining.T, requirements="CW"), uncertain, rest, revised)
+    _spread_out(np.require(remaining.T, requirements=["C", "W"]), uncertain, rest, revised)
     result[rest] += carried[:, 0]
     if new_variance is not None:
         cross = carried[:, 1:] @ new_root.T

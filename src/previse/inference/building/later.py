@@ -59,7 +59,9 @@ def _fills_gaps(site: Site, earlier: Variable) -> bool:
         return False
     site.axes = earlier.axes
     observed = site.observed(REAL)
-    return observed is None or earlier.observed is None or bool((np.isnan(observed) | np.isnan(earlier.observed)).all())
+    if observed is None:
+        return False
+    return earlier.observed is None or bool((np.isnan(observed) | np.isnan(earlier.observed)).all())
 
 
 def _record(program: Program, variable: Variable, observed: np.ndarray | None) -> None:

@@ -9,8 +9,9 @@ import numpy as np
 
 from previse.engines.arrays import Array, Rows
 from previse.engines.gaussian.kinematics import Unreachable, kinematic_rows
+from previse.engines.marginals.families import Gamma
 from previse.engines.marginals.marginal import Marginal, straightener
-from previse.engines.terms.algebra import apply, concatenate, is_linear, reduce
+from previse.engines.terms.algebra import apply, concatenate, is_linear, is_positive, reduce
 from previse.engines.terms.operations import Operation
 from previse.engines.terms.term import Linear, is_call
 from previse.engines.terms.traversal import take
@@ -28,6 +29,7 @@ from previse.inference.building.site import MOST_DENSE, order_along
 from previse.inference.data.dataset import GivenRevision
 from previse.inference.data.labels import as_labels
 from previse.inference.data.tables import refuse_each
+from previse.language.distributions import Normal
 
 
 @dataclass(frozen=True)
@@ -41,6 +43,11 @@ class Revised:
     correlation: Array
 
     @property
+    def has_no_marginal(self) -> bool:
+        """Whether it is a function of non-normal nodes, such as their total."""
+        return not all(is_linear(each) or is_call(each, "marginal") for each in self.terms)
+
+    @property
     def scores(self) -> Any:
         """Each quantity if it is linear, and otherwise its normal score."""
         return concatenate([each if isinstance(each, Linear) else each.arguments[1] for each in self.terms])
@@ -50,6 +57,9 @@ def add_revision(program: Program, given: GivenRevision) -> None:
     revised, names, baseline = read_revision(program, given), given.names, given.baseline
     if baseline is not None:
         revised = replace(revised, mean=baseline.aim_mean, sd=baseline.aim_sd)
+    if revised.has_no_marginal:
+        _revise_fitted(program, given, revised)
+        return
     terms, scores = revised.terms, revised.scores
     before = (
         program.assembly.prior_moments(scores)
@@ -122,9 +132,35 @@ def read_revision(program: Program, stated: GivenRevision) -> Revised:
     sd, correlation = _new_spread(given, axes, namer)
     coherent_root(correlation, namer)
     terms = [straightener()(whole.flat) if program.stated_scale else whole.flat for whole in wholes]
-    if not all(is_linear(each) or is_call(each, "marginal") for each in terms):
-        raise DataError(NOT_LINEAR.format(what="a revision"))
-    return Revised(terms, namer, mean, sd, correlation)
+    revised = Revised(terms, namer, mean, sd, correlation)
+    if revised.has_no_marginal and (len(mean) > 1 or not sd.all()):
+        raise DataError(NOT_LINEAR.format(what="a joint or certain revision"))
+    return revised
+
+
+def _revise_fitted(program: Program, given: GivenRevision, revised: Revised) -> None:
+    """The ratio of two gammas, if the quantity is positive, or else of two normals, with the new and old moments."""
+    (term,), baseline = revised.terms, given.baseline
+    program.revised += given.names
+    if is_positive(term):
+        require_moments(Gamma, revised.mean, revised.sd, revised.namer)
+    if baseline is None:
+        return  # Only a check comes this way: an update first finds the old moments.
+    first = np.zeros(1, int)
+
+    def log_density(x: Any, mean: Array, sd: Array) -> Any:
+        return (
+            Gamma(mean, sd).link_log_density(first, np.log(x))
+            if is_positive(term)
+            else Normal(0, 1).log_density(x, mean, sd)
+        )
+
+    def log_ratio(x: Any) -> Any:
+        return log_density(x, revised.mean, revised.sd) - log_density(x, baseline.mean, baseline.sd)
+
+    program.likelihoods.append(
+        Likelihood(program.variables[given.names[0]].node, (), first, {"x": term}, log_ratio, revised.namer)
+    )
 
 
 def _new_spread(given: dict[str, Value], axes: Axes, namer: Namer) -> tuple[Array, Array]:

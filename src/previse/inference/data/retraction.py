@@ -35,6 +35,23 @@ def retract(graph: Graph, batches: tuple[Dataset, ...], unwanted: Dataset) -> tu
     return tuple(kept)
 
 
+def without_evidence(graph: Graph, batch: Dataset) -> Dataset:
+    """The batch with its inputs alone."""
+    tables = tuple(
+        replace(
+            table,
+            cells={
+                **table.cells,
+                **{name: table.column(name).numbers * np.nan for name in table.cells if name in graph.observations},
+            },
+        )
+        for table in batch.tables
+    )
+    return Dataset(
+        tables, {name: None if name in graph.observations else each for name, each in batch.constants.items()}
+    )
+
+
 def _remove_revision(batches: list[Dataset], names: tuple[str, ...], revision: Any) -> None:
     for k, batch in reversed(list(enumerate(batches))):
         for given in batch.revisions:
