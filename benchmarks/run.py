@@ -12,6 +12,7 @@ WORKLOADS = [
     ["million_rates.py"],
     ["start_up.py"],
     ["analysis.py"],
+    ["discrete_networks.py"],
 ]
 
 if __name__ == "__main__":

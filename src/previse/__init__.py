@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from previse.files.inputs import read_table
     from previse.language.distributions import *
     from previse.language.distributions.custom import LogDensity
-    from previse.language.evidence import Revision
+    from previse.language.evidence import Likelihood, Revision
     from previse.language.expressions import col, rows
 
 __version__ = "0.1.0"
@@ -39,7 +39,7 @@ _HOMES = {
     "api.quantity": ("Quantity",),
     "files.inputs": ("read_table",),
     "language.distributions.custom": ("LogDensity",),
-    "language.evidence": ("Revision",),
+    "language.evidence": ("Likelihood", "Revision"),
     "language.expressions": ("col", "rows"),
 }
 _HOME_OF = {name: home for home, names in _HOMES.items() for name in names}

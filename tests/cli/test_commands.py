@@ -83,3 +83,18 @@ def test_rank_and_diagnose(run, tmp_path):
     assert [(row["pump"], row["cost"], row["chosen"]) for row in ranked] == [(9, 1.5, 1), (1, 1, 0)]
     assert "most moved rate[7]" in run("diagnose pumps.pv pumps.csv --target rate[7] --out sources.csv")[1]
     assert len((tmp_path / "sources.csv").read_text().splitlines()) == 11
+
+
+def test_findings_on_a_network(run, tmp_path):
+    (tmp_path / "net.pv").write_text(
+        'x = Discrete(["no", "yes"], [0.9, 0.1])\ny = Discrete([10, 20], [[0.8, 0.2], [0.2, 0.8]], given=[x])'
+    )
+    code, out, _ = run("update net.pv --see y=20 --json --out out.csv --save net.previse")
+    assert code == 0 and json.loads(out)["nodes"]["x"]["probs"] == pytest.approx([9 / 13, 4 / 13])
+    assert (tmp_path / "out.csv").read_text().startswith("node,state,prior,probability\nx,no,0.")
+    assert "y = 20, x = 'no'" in run("update net.previse --see x=no")[1]
+    assert run("simulate net.pv -n 3")[1].count("\n") == 4
+    assert json.loads(run("rank net.pv --target x --json")[1])[0]["node"] == "y"
+    assert run("check net.pv")[0] == 0
+    for line in ("update net.pv --see y", "update net.pv --see y=30", "diagnose net.pv", "update pumps.pv --see a=b"):
+        assert run(line)[0] == 2

@@ -125,7 +125,7 @@ def test_faults_in_python():
     for attempt in (
         lambda: pv.Beliefs(mean=1, sdd=2),
         lambda: model.add("x", pv.Flat()),
-        lambda: model.add("two words", pv.Flat()),
+        lambda: model.add("rows", pv.Flat()),
         lambda: pv.Model().add("y", x + 1),
         lambda: x ^ 2,
         lambda: max(x, 1),
@@ -144,7 +144,7 @@ def test_faults_in_python():
         "+".join(["a"] * 50_000),
         "(" * 500 + "1" + ")" * 500,
         "exp(" * 100 + "1" + ")" * 100,
-        "[" * 30 + "]" * 30,
+        "[" * 40 + "]" * 40,
     ],
     ids=["signs", "sum", "brackets", "calls", "lists"],
 )

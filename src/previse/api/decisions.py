@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from previse.analysis.information import worth_of_counting
 from previse.analysis.planned import Planned, as_rows, plan_rows
 from previse.analysis.ranking import choose, value_tests
 from previse.analysis.sensitivity import with_input
@@ -55,6 +56,21 @@ def rank(
         {name: each for name, each in _described(planned, table).items() if name not in columns} | columns
     )
     return frame.iloc[np.argsort(-columns["per_cost"], kind="stable")]
+
+
+def rank_for_states(planned: list[Planned], table: Table, together: Array, cost: Any) -> pandas.DataFrame:
+    """`planned` has the tests in each state of a partition, and `together` its joint chances with the target."""
+    import pandas
+
+    if len(planned[0].elements) != table.size:
+        raise DataError(
+            f"the {table.size:,} candidates make {len(planned[0].elements):,} readings. Give one row for each."
+        )
+    costs = _per_test(table, table.size, _cost_column(table) if cost is None else cost, "cost")
+    reduction, bits = worth_of_counting(planned, together)
+    columns = {"reduction": reduction, "bits": bits, "cost": costs, "per_cost": reduction / costs}
+    described = {name: each for name, each in _described(planned[0], table).items() if name not in columns}
+    return pandas.DataFrame(described | columns).sort_values("per_cost", ascending=False, kind="stable")
 
 
 def _by_label(planned: Planned, costs: Mapping[Any, float]) -> Array:

@@ -5,14 +5,15 @@ from __future__ import annotations
 import os
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from previse.api.arguments import generator, whole_number
 from previse.api.posterior import Posterior
 from previse.errors import ModelError, PreviseError, collecting, located, suggestion
 from previse.files.inputs import load_data
+from previse.files.networks import READERS, format_of, read_network, write_network
 from previse.files.saved import is_saved
-from previse.files.text import read_text
+from previse.files.text import read_text, replacing
 from previse.inference.building.build import build
 from previse.inference.carrying_on import with_prior_baselines
 from previse.inference.case import Case
@@ -22,7 +23,11 @@ from previse.language.distributions.custom import LogDensity, SciPy, argument_na
 from previse.language.expressions import Expression, col, freeze, normalise
 from previse.language.graph import Graph, Node, require_new, require_parents
 from previse.language.reader import read_graph, read_nodes
+from previse.language.structure import Structure
 from previse.language.writer import write_nodes
+
+if TYPE_CHECKING:
+    from previse.api.each import Posteriors
 
 
 class Model:
@@ -95,7 +100,34 @@ class Model:
         """
         seed = int(generator(rng, 0).integers(2**63))
         case = Case(self.graph, (load_data(data, self.graph),), method, seed, whole_number(ess, "ess"))
-        return Posterior(with_prior_baselines(case))
+        return Posterior(case if self.graph.has_discrete else with_prior_baselines(case))
+
+    def update_each(self, cases: Any, shared: Any = None) -> Posteriors:
+        """One update of a discrete network for each row of a table, which may have gaps. `shared` holds for all."""
+        from previse.api.each import Posteriors
+
+        return Posteriors(self.graph, cases, shared)
+
+    def factorisation(self) -> str:
+        """The joint distribution as a product, such as "p(a) p(b | a)"."""
+        return Structure(self.graph).factorisation()
+
+    def separated(self, first: Any, second: Any, given: Any = ()) -> bool:
+        """Whether two nodes, or lists of them, are d-separated by those given."""
+        return Structure(self.graph).separated(first, second, given)
+
+    def markov_blanket(self, name: str) -> list[str]:
+        """The nodes that, once known, leave this one independent of all the rest."""
+        return Structure(self.graph).markov_blanket(name)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the model, whole or not at all: as BIF or XMLBIF if the name ends so, and else as a model file."""
+        if format_of(Path(path)) in READERS:
+            write_network(Path(path), self.graph)
+            return
+        text = str(self)
+        with replacing(Path(path), binary=True) as file:
+            file.write(text.encode())
 
     def check(self, data: Any = None, method: str = "auto") -> list[PreviseError]:
         """Every fault in the model and the data that can be found without updating."""
@@ -110,7 +142,7 @@ class Model:
 
     def _prior(self, data: Any) -> Posterior:
         case = Case(self.graph, (load_data(data, self.graph),))
-        return Posterior(case, case.solve_prior())
+        return Posterior(case, observing=False)
 
     def __str__(self) -> str:
         return write_nodes(self._nodes.values())
@@ -127,14 +159,19 @@ class Model:
 
 def parse(text: str) -> Model:
     """The model that some text defines. The text is read and never executed."""
+    return _model_of(read_graph(text))
+
+
+def _model_of(graph: Graph) -> Model:
     model = Model()
-    model._graph = read_graph(text)
-    model._nodes = dict(model._graph.nodes)
+    model._graph, model._nodes = graph, dict(graph.nodes)
     return model
 
 
 def load(path: str | os.PathLike[str]) -> Model:
-    """The model in a file."""
+    """The model in a model file, or in a network saved by another program, going by the file's name."""
+    if format_of(Path(path)) in READERS:
+        return _model_of(read_network(Path(path)))
     if is_saved(Path(path)):
         raise ModelError(f"{path} is not a model file. For a saved posterior, use pv.Posterior.load.")
     return parse(read_text(Path(path), kind=ModelError))
@@ -144,6 +181,8 @@ def check_file(path: Path, data: Any, method: str) -> list[PreviseError]:
     """As `Model.check`, carrying on past lines of the file that cannot be read."""
     errors: list[PreviseError] = []
     with collecting(errors):
+        if format_of(path) in READERS:
+            return load(path).check(data, method)
         errors += _faults(Graph(read_nodes(read_text(path, kind=ModelError), errors)), data, method)
     return errors
 
@@ -151,5 +190,8 @@ def check_file(path: Path, data: Any, method: str) -> list[PreviseError]:
 def _faults(graph: Graph, data: Any, method: str) -> list[PreviseError]:
     errors: list[PreviseError] = []
     with collecting(errors):
+        if graph.has_discrete:
+            Posterior(Case(graph, (load_data(data, graph),), method))
+            return errors
         build(graph, load_data(data, graph), require_method(method) == "single-pass", checking=True)
     return errors

@@ -28,6 +28,7 @@ from previse.inference.building.misspellings import require_evidence
 from previse.inference.building.program import Variable
 from previse.inference.carrying_on import rebase
 from previse.inference.case import Case, pool_cases
+from previse.inference.conditional.blocks import numerical_nodes
 from previse.inference.data.dataset import Dataset
 from previse.inference.data.retraction import retract
 from previse.inference.simulation import simulated_rows
@@ -49,8 +50,16 @@ SHOWN = 40
 class Posterior:
     """`posterior[name]` is what is believed about a node or a derived quantity. No question changes it."""
 
-    def __init__(self, case: Case, solution: Solution | None = None) -> None:
-        self._case, self._solution = case, solution or case.solve()
+    def __new__(cls, case: Case, *arguments: Any, **options: Any) -> Posterior:
+        if not case.graph.has_discrete:
+            return super().__new__(cls)
+        from previse.api.conditional import ConditionalPosterior
+        from previse.api.network import NetworkPosterior
+
+        return super().__new__(ConditionalPosterior if numerical_nodes(case.graph) else NetworkPosterior)
+
+    def __init__(self, case: Case, observing: bool = True) -> None:
+        self._case, self._solution = case, case.solve() if observing else case.solve_prior()
         self._quantities: dict[str, Quantity] = {}
 
     def __getitem__(self, name: str | Expression) -> Quantity:
@@ -103,6 +112,12 @@ class Posterior:
 
     def _simulated_rows(self, draws: dict[str, Any]) -> Iterator[list[Any]]:
         return simulated_rows(self._case.graph, self._solution.program, draws)
+
+    def _plain_draws(self, name: str, drawn: np.ndarray) -> dict[str, Any]:
+        return {"labels": self[name].labels, "draws": as_plain(drawn)}
+
+    def _rows(self, level: float | None = None) -> Iterator[list[Any]]:
+        return tables.summary_rows(self._summary(level))
 
     @cached_property
     def _prior(self) -> Solution:
@@ -225,6 +240,9 @@ class Posterior:
         program = self._solution.program
         if not any(each.observed is not None for each in program.variables.values()):
             return self.plan.splitlines()
+        return self._evidence_lines()
+
+    def _evidence_lines(self) -> list[str]:
         try:
             error = f" ± {self.log_evidence_se:.2g}" if self.log_evidence_se else ""
             return [f"Log evidence: {self.log_evidence:.4f}{error}", *self.plan.splitlines()]
@@ -234,12 +252,8 @@ class Posterior:
     def to_text(self, level: float | None = None, most: int | None = SHOWN) -> str:
         """What was observed, the table of `summary` with up to `most` rows of each node, and the plan."""
         summary = self._summary(level, most)
-        parts = (
-            tables.preamble(summary),
-            tables.text_table(*tables.summary_cells(summary)).split("\n"),
-            self._closing_lines(),
-        )
-        return "\n\n".join("\n".join(map(tables.printable, lines)) for lines in parts)
+        table = tables.text_table(*tables.summary_cells(summary)).split("\n")
+        return tables.paragraphs(tables.preamble(summary), table, self._closing_lines())
 
     def __repr__(self) -> str:
         return self.to_text()
@@ -249,19 +263,18 @@ class Posterior:
         table = tables.html_table(*tables.summary_cells(summary))
         return tables.html_lines(tables.preamble(summary)) + table + tables.html_lines(self._closing_lines())
 
+    def _plain(self, name: str) -> dict[str, Any] | None:
+        return plain_estimates(self._solution, name)
+
+    def _observed(self) -> dict[str, int]:
+        return {name: seen for name, (seen, _) in count_observed(self._solution.program).items()}
+
+    def _unused(self) -> list[str]:
+        return self._solution.program.unused
+
     def to_dict(self) -> dict[str, Any]:
         """Plain lists and numbers at full precision, with None where there is no answer, ready for JSON."""
-        nodes = {}
-        for name in self:
-            variable = self._solution.program.variables[name]
-            if variable.observed is None or np.isnan(variable.observed).any():
-                found = self._solution.estimates(name)
-                columns = {"mean": found.mean, "sd": np.sqrt(found.variance)}
-                columns |= {} if found.errors is None else {"mcse": found.errors[0], "sd_mcse": found.errors[1]}
-                shape = shape_of(variable.axes)
-                nodes[name] = {"labels": self[name].labels} | {
-                    key: as_plain(each.reshape(shape)) for key, each in columns.items()
-                }
+        nodes = {name: plain for name in self if (plain := self._plain(name))}
         try:
             evidence = self.log_evidence
         except UnidentifiedError:
@@ -271,8 +284,8 @@ class Posterior:
             "log_evidence": evidence,
             "log_evidence_se": self.log_evidence_se,
             "plan": str(self.plan),
-            "observed": {name: seen for name, (seen, _) in count_observed(self._solution.program).items()},
-            "unused": self._solution.program.unused,
+            "observed": self._observed(),
+            "unused": self._unused(),
         }
 
 
@@ -282,6 +295,19 @@ def pool(posteriors: Iterable[Posterior]) -> Posterior:
     if not given or not all(isinstance(each, Posterior) for each in given):
         raise ModelError("pool takes a list of posteriors. For Moments, use combine.")
     return Posterior(pool_cases([each._case for each in given]))
+
+
+def plain_estimates(solution: Solution, name: str) -> dict[str, Any] | None:
+    """None for a node that was wholly observed."""
+    variable = solution.program.variables[name]
+    if variable.observed is not None and not np.isnan(variable.observed).any():
+        return None
+    found, shape = solution.estimates(name), shape_of(variable.axes)
+    columns = {"mean": found.mean, "sd": np.sqrt(found.variance)}
+    columns |= {} if found.errors is None else {"mcse": found.errors[0], "sd_mcse": found.errors[1]}
+    return {"labels": Quantity(solution, name).labels} | {
+        key: as_plain(each.reshape(shape)) for key, each in columns.items()
+    }
 
 
 def as_plain(values: Any) -> Any:

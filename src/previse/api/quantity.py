@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
+from previse.analysis.mixture import Mixture
 from previse.analysis.prediction import chance_between
 from previse.api.arguments import tail_chances, thresholds
 from previse.engines.arrays import Array
@@ -88,7 +89,7 @@ class Quantity:
             return self._solution.covariance([mine])
         other = Quantity(self._solution, self._solution.known_name(other)) if isinstance(other, str) else other
         if other._solution is not self._solution:
-            raise ModelError("a covariance is between two nodes of one posterior.")
+            raise ModelError("these nodes were not solved together. Ask one posterior for cov(first, second).")
         block = self._solution.covariance([mine, (other.name, other.elements)])[: len(mine[1]), len(mine[1]) :]
         return block if self.axes or other.axes else float(block[0, 0])
 
@@ -120,7 +121,9 @@ class Quantity:
         except ValueError:
             raise ModelError(f"a threshold is one number, or has the quantity's shape {self.shape}.") from None
         variable = self.variable
-        chances, unidentified = chance_between(self._solution, variable, self.elements, low, high)
+        solution = self._solution
+        between = solution.chance_between if isinstance(solution, Mixture) else partial(chance_between, solution)
+        chances, unidentified = between(variable, self.elements, low, high)
         if unidentified.any():
             self._solution.require_answer(self.name, self.elements)
         return chances.reshape(self.shape) if self.axes else float(chances[0])

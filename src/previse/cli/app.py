@@ -17,14 +17,19 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 
-ModelPath = Annotated[Path, typer.Argument(metavar="MODEL", help="A model file.", show_default=False)]
+ModelPath = Annotated[
+    Path, typer.Argument(metavar="MODEL", help="A model file, or a network such as BIF.", show_default=False)
+]
 StartPath = Annotated[
     Path,
-    typer.Argument(metavar="MODEL", help="A model file, or a saved posterior to carry on from.", show_default=False),
+    typer.Argument(
+        metavar="MODEL", help="A model file, a network such as BIF, or a saved posterior.", show_default=False
+    ),
 ]
 DataPaths = Annotated[
     list[Path] | None, typer.Argument(metavar="[DATA]...", help="Tables, as CSV.", show_default=False)
 ]
+See = Annotated[list[str] | None, typer.Option(metavar="NODE=STATE", help="A discrete finding; give it once for each.")]
 Method = Annotated[str | None, typer.Option(help="auto (the default), single-pass, iterated or mcmc.")]
 Target = Annotated[str, typer.Option(help="One quantity, such as total, rate[3] or sum(rate).", show_default=False)]
 Level = Annotated[float | None, typer.Option(help="Add central intervals, as in 0.9.")]
@@ -42,17 +47,25 @@ def _tables(paths: list[Path] | None, encoding: str | None) -> list[Any]:
     return [read_table(path, encoding) for path in paths or ()]
 
 
-def _posterior(model: Path, data: list[Path] | None, encoding: str | None, out: Path | None, **options: Any) -> Any:
+def _posterior(
+    model: Path,
+    data: list[Path] | None,
+    encoding: str | None,
+    out: Path | None,
+    see: list[str] | None = None,
+    **options: Any,
+) -> Any:
     from previse.cli.inputs import posterior_from, protect_inputs
 
     protect_inputs(out, [model, *(data or ())])
-    return posterior_from(model, _tables(data, encoding), **options)
+    return posterior_from(model, _tables(data, encoding), see or [], **options)
 
 
 @app.command()
 def update(
     model: StartPath,
     data: DataPaths = None,
+    see: See = None,
     method: Method = None,
     level: Level = None,
     everything: Everything = False,
@@ -70,7 +83,7 @@ def update(
     retracted = [retract] if retract else []
     inputs.protect_inputs(out, [*retracted, *filter(None, [save])])
     inputs.protect_inputs(save, [*(data or ()), *retracted, *([] if inputs.is_saved(model) else [model])])
-    posterior = _posterior(model, data, encoding, out, method=method, rng=seed, ess=ess)
+    posterior = _posterior(model, data, encoding, out, see, method=method, rng=seed, ess=ess)
     posterior = posterior.retract(_tables(retracted, encoding)) if retract else posterior
     printing.report_posterior(posterior, level, everything, out, as_json)
     if save is not None:
@@ -107,6 +120,7 @@ def rank(
     model: StartPath,
     target: Target,
     data: DataPaths = None,
+    see: See = None,
     candidates: Annotated[Path | None, typer.Option(help="A table of tests; by default, rows with no outcome.")] = None,
     cost: Annotated[str | None, typer.Option(help="The column of costs, if it is not named cost.")] = None,
     budget: Annotated[float | None, typer.Option(help="Choose a set of tests that costs no more than this.")] = None,
@@ -126,7 +140,7 @@ def rank(
 
     tests = [candidates] if candidates else []
     inputs.protect_inputs(out, tests)
-    posterior, rows = _posterior(model, data, encoding, out, method=method), _tables(tests, encoding) or None
+    posterior, rows = _posterior(model, data, encoding, out, see, method=method), _tables(tests, encoding) or None
     ranked = posterior.rank(target, rows, cost=cost, budget=budget, duration=duration, node=node)
     if below is not None or above is not None:
         ranked = printing.with_clean_runs(posterior, ranked, target, below=below, above=above, chance=chance, node=node)

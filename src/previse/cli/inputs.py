@@ -9,6 +9,7 @@ from previse.api.model import load
 from previse.api.posterior import Posterior
 from previse.errors import DataError, ModelError
 from previse.files.saved import is_saved
+from previse.language.graph import Graph
 
 
 def protect_inputs(out: Path | None, inputs: list[Path]) -> None:
@@ -19,10 +20,22 @@ def protect_inputs(out: Path | None, inputs: list[Path]) -> None:
             raise DataError(f"{out} is named twice, and writing would replace it. Choose another name.")
 
 
-def posterior_from(path: Path, tables: list[Any], **options: Any) -> Posterior:
+def posterior_from(path: Path, tables: list[Any], see: list[str], **options: Any) -> Posterior:
     given = {name: each for name, each in options.items() if each is not None}
     if not is_saved(path):
-        return load(path).update(tables, **given)
+        model = load(path)
+        return model.update(tables + _findings(see, model.graph), **given)
     if given:
         raise ModelError("a saved posterior keeps its own method, seed and ess. Leave those options out.")
-    return Posterior.load(path).update(tables) if tables else Posterior.load(path)
+    saved = Posterior.load(path)
+    return saved.update(tables + _findings(see, saved._case.graph)) if tables or see else saved
+
+
+def _findings(see: list[str], graph: Graph) -> list[dict[str, str]]:
+    found = []
+    for each in see:
+        name, equals, state = each.partition("=")
+        if not equals or not graph.has_discrete:
+            raise DataError(f"--see {each} is not a discrete node and its state. Write it as in --see smoker=yes.")
+        found.append({name.strip(): state.strip()})
+    return found

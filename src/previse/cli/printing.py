@@ -11,10 +11,10 @@ import numpy as np
 
 from previse.api.diagnosis import Diagnosis, source_names
 from previse.api.model import Model
-from previse.api.posterior import SHOWN, Posterior, as_plain
+from previse.api.posterior import SHOWN, Posterior
 from previse.errors import DataError
 from previse.files.delimited import write_csv, write_rows
-from previse.views.tables import figure, frame_cells, printable, summary_rows, text_table
+from previse.views.tables import figure, frame_cells, printable, text_table
 
 
 def print_json(value: Any) -> None:
@@ -25,7 +25,7 @@ def report_posterior(
     posterior: Posterior, level: float | None, everything: bool, out: Path | None, as_json: bool
 ) -> None:
     if out is not None:
-        write_csv(out, summary_rows(posterior._summary(level)))
+        write_csv(out, posterior._rows(level))
     if as_json:
         print_json(posterior.to_dict())
     else:
@@ -36,9 +36,7 @@ def report_draws(model: Model, data: Any, count: int, seed: int | None, out: Pat
     prior = model._prior(data)
     draws = prior.draws(count, rng=seed)
     if as_json:
-        print_json(
-            {"nodes": {name: {"labels": prior[name].labels, "draws": as_plain(each)} for name, each in draws.items()}}
-        )
+        print_json({"nodes": {name: prior._plain_draws(name, each) for name, each in draws.items()}})
     if out is not None:
         write_csv(out, prior._simulated_rows(draws))
     elif not as_json:
@@ -88,6 +86,9 @@ def with_clean_runs(posterior: Posterior, ranked: Any, target: str, **goal: Any)
 def report_ranking(
     posterior: Posterior, target: str, ranked: Any, everything: bool, out: Path | None, as_json: bool
 ) -> None:
+    if posterior._case.graph.has_discrete:
+        report_frame(ranked, everything, out, as_json)
+        return
     now = posterior.evaluate(target)
     mean, sd = float(np.ravel(now.mean)[0]), float(np.ravel(now.sd)[0])
     lines = [f"{printable(target)} is now {figure(mean, sd)}, with an sd of {figure(sd)}."]

@@ -13,9 +13,12 @@ import numpy as np
 
 from previse.errors import DataError, PreviseError, collecting, raise_all
 from previse.files.delimited import make_table, match_headers, read_delimited
+from previse.files.networks.uai import read_evidence
+from previse.files.text import read_text
 from previse.inference.data.dataset import Dataset, GivenRevision
 from previse.inference.data.tables import Table
-from previse.language.evidence import Revision
+from previse.language.distributions.discrete import Tabulated
+from previse.language.evidence import Likelihood, Revision
 from previse.language.expressions import Expression, freeze, normalise
 from previse.language.graph import Graph
 
@@ -45,10 +48,11 @@ def load_data(data: Any, graph: Graph, columns: Collection[str] = ()) -> Dataset
 class _Loader:
     def __init__(self, graph: Graph, columns: Collection[str]) -> None:
         self._names = graph.names | set(columns)
-        self._table_names = graph.table_names
+        self._table_names, self._has_states = graph.table_names, graph.has_discrete
         leaves = {name for name, node in graph.nodes.items() if not node.is_derived and not graph.children[name]}
-        #: Only inputs and childless nodes claim a header in another case.
-        self._headers = leaves | {each.name for each in graph.columns} | set(columns)
+        discrete = {name for name, node in graph.nodes.items() if isinstance(node.definition, Tabulated)}
+        #: Only inputs, and nodes that are childless or discrete, claim a header in another case.
+        self._headers = leaves | discrete | {each.name for each in graph.columns} | set(columns)
         self.tables: list[Table] = []
         self.constants: dict[str, Any] = {}
         self.revisions: list[GivenRevision] = []
@@ -56,6 +60,9 @@ class _Loader:
     def add(self, item: Any, name: str | None = None) -> None:
         if isinstance(item, str | os.PathLike | TableFile):
             file = item if isinstance(item, TableFile) else read_table(item)
+            if file.path.suffix == ".evid":
+                self._add_mapping(read_evidence(read_text(file.path)), None)
+                return
             self.tables.append(read_delimited(file.path, self._headers, file.encoding, name))
         elif isinstance(item, Mapping):
             self._add_mapping(item, name)
@@ -71,9 +78,9 @@ class _Loader:
         by_length: dict[int, dict[str, Any]] = {}
         for key, value in mapping.items():
             names = tuple(_name_of(each) for each in (key if isinstance(key, tuple) else (key,)))
-            several = isinstance(value, list | tuple) and len(value) > 0 and isinstance(value[0], Revision)
-            if isinstance(value, Revision) or several:
-                if not all(isinstance(each, Revision) for each in (value if several else [value])):
+            several = isinstance(value, list | tuple) and len(value) > 0 and isinstance(value[0], Revision | Likelihood)
+            if isinstance(value, Revision | Likelihood) or several:
+                if not all(isinstance(each, Revision | Likelihood) for each in (value if several else [value])):
                     raise DataError(f"{key!r} mixes revisions and values. Give them in separate mappings, in a list.")
                 self.revisions += [GivenRevision(names, each) for each in (value if several else [value])]
             elif len(names) != 1:
@@ -94,7 +101,7 @@ class _Loader:
         ]
 
     def _is_table(self, name: str, value: Any) -> bool:
-        if name in self._names and name not in self._table_names:
+        if name not in self._table_names and (name in self._names or (self._has_states and _is_word(value))):
             return False
         if isinstance(value, Mapping):
             return bool(value) and all(isinstance(key, str) and np.ndim(each) > 0 for key, each in value.items())
@@ -125,6 +132,10 @@ class _Loader:
             columns,
             len(frame),
         )
+
+
+def _is_word(value: Any) -> bool:
+    return isinstance(value, str) and not Path(value).suffix
 
 
 def _is_frame(item: Any) -> bool:

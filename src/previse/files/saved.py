@@ -20,7 +20,7 @@ from previse.files.text import replacing
 from previse.inference.case import Case
 from previse.inference.data.dataset import Baseline, Dataset, GivenRevision
 from previse.inference.data.tables import Table
-from previse.language.evidence import Revision
+from previse.language.evidence import Likelihood, Revision
 from previse.language.reader import read_graph
 from previse.language.writer import write_nodes
 
@@ -144,8 +144,9 @@ def _read(archive: zipfile.ZipFile, path: Path) -> Case:
         return Table(stored["name"], stored["kind"], cells, stored["size"], stored["title"], decode(stored["lines"]))
 
     def revision(stored: dict[str, Any]) -> GivenRevision:
+        kind = Likelihood if "weights" in stored["stated"] else Revision
         baseline = stored["baseline"] and Baseline(**fields(stored["baseline"]))
-        return GivenRevision(tuple(stored["names"]), Revision(**fields(stored["stated"])), baseline)
+        return GivenRevision(tuple(stored["names"]), kind(**fields(stored["stated"])), baseline)
 
     batches = tuple(
         Dataset(

@@ -52,6 +52,7 @@ def _with_labels(solution: Solution, given: GivenRevision) -> GivenRevision:
         variable is None
         or not variable.axes
         or given.names[1:]
+        or getattr(revision, "mean", None) is None
         or revision.labels is not None
         or isinstance(revision.mean, dict)
     ):

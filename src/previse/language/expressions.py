@@ -148,8 +148,8 @@ def col(name: str, table: str | None = None) -> Expression:
 
 def freeze(value: Any, depth: int = 0) -> Any:
     """A private copy in the forms that a model file can hold. What it cannot hold is kept as it is."""
-    if depth > 8:
-        raise TooLargeError("lists and dicts are nested more than 8 deep. Use a table.")
+    if depth > 32:
+        raise TooLargeError("lists and dicts are nested more than 32 deep. Use a table.")
     if value is None or type(value) in (float, int, str, bool) or isinstance(value, Expression):
         return value
     pandas = sys.modules.get("pandas")

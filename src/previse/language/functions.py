@@ -13,7 +13,7 @@ from previse.language.expressions import Expression, call
 REDUCTIONS = ("sum", "prod", "min", "max", "mean", "series", "parallel")
 ALONG_A_PLATE = ("softmax", "cumsum", "k_of_n")
 _ARITY = {name: operation.arity for name, operation in FUNCTIONS.items()} | {"outer": 2, "matmul": 2}
-_ARITY |= dict.fromkeys(REDUCTIONS + ALONG_A_PLATE, 1) | {"k_of_n": 2}
+_ARITY |= dict.fromkeys(REDUCTIONS + ALONG_A_PLATE, 1) | {"k_of_n": 2, "Switch": 2}
 FUNCTION_NAMES = tuple(_ARITY)
 
 
@@ -32,7 +32,19 @@ def call_function(name: str, arguments: Sequence[Any], options: Mapping[str, Any
     if len(arguments) != _ARITY[name]:
         remedy = f" Write {name}([a, b, ...]) for several quantities." if name in REDUCTIONS else ""
         raise ModelError(f"{name} takes {_ARITY[name]} argument(s), not {len(arguments)}.{remedy}")
+    if name == "Switch":
+        _require_switch(*arguments)
     return call(name, *arguments, **options)
+
+
+def _require_switch(on: Any, values: Any) -> None:
+    nodes = on if isinstance(on, list | tuple) else [on]
+    named = nodes and all(isinstance(each, Expression) and each.kind == "node" for each in nodes)
+    if not named or not isinstance(values, Mapping) or any(hasattr(each, "observed") for each in values.values()):
+        raise ModelError(
+            "Switch takes a discrete node, or a tuple of them, and a parameter's value by state: Switch(z, "
+            "{0: 1.5, 1: 2})."
+        )
 
 
 def function(name: str) -> Callable[..., Expression]:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import graphlib
-import keyword
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
@@ -11,6 +10,7 @@ from typing import Any
 
 from previse.errors import ModelError, suggestion
 from previse.language.distributions.base import Distribution, Outcome
+from previse.language.distributions.discrete import Tabulated
 from previse.language.expressions import Expression, expressions_in, names_in
 
 #: Stands for the definition on a faulty line, so that the rest of a file can still be checked.
@@ -26,11 +26,8 @@ class Node:
     line: int | None = None
 
     def __post_init__(self) -> None:
-        if not self.name.isidentifier() or keyword.iskeyword(self.name) or self.name == "rows":
-            raise ModelError(
-                f"{self.name!r} cannot name a node. Use letters, digits and underscores, and no word that Python "
-                "or Previse reserves; observed= binds a node to a column of any name."
-            )
+        if not self.name or self.name == "rows":
+            raise ModelError(f"{self.name!r} cannot name a node. Choose another name.")
 
     @property
     def is_derived(self) -> bool:
@@ -78,9 +75,13 @@ class Graph:
         return [each for node in self.nodes.values() for each in node.mentions if each.kind == "data"]
 
     @cached_property
+    def _column_names(self) -> set[str]:
+        return {each.name for each in self.columns}
+
+    @cached_property
     def names(self) -> set[str]:
         """The names that data may go by: the columns mentioned, and the nodes."""
-        return {each.name for each in self.columns} | set(self.nodes)
+        return self._column_names | set(self.nodes)
 
     @cached_property
     def table_names(self) -> set[str]:
@@ -100,7 +101,7 @@ class Graph:
         """The names in the data that would observe a node."""
         bound = None if node.is_derived else node.definition.observed
         if bound is None:
-            return {node.name} - {each.name for each in self.columns}
+            return set() if node.name in self._column_names else {node.name}
         return {each.name for each in names_in(bound) if each.kind == "data"}
 
     @cached_property
@@ -111,19 +112,35 @@ class Graph:
     def records(self) -> set[str]:
         """The columns that say how values were recorded, such as whether they are censored."""
         outcomes = [node.definition for node in self.nodes.values() if isinstance(node.definition, Outcome)]
-        return self._data_in([getattr(each, name) for each in outcomes for name in each.recording])
+        return self.data_in([getattr(each, name) for each in outcomes for name in each.recording])
 
     def inputs_of(self, node: Node) -> set[str]:
         """The data that a node's definition uses, directly or through derived quantities."""
-        return self._data_in(node.definition) - self.observed_by(node)
+        return self.data_in(node.definition) - self.observed_by(node)
 
-    def _data_in(self, value: Any) -> set[str]:
+    def data_in(self, value: Any) -> set[str]:
+        return {each.name for each in self._behind(value) if each.kind == "data"}
+
+    def nodes_behind(self, value: Any) -> list[str]:
+        """The nodes proper that a value mentions, directly or through derived quantities."""
+        names = (each.name for each in self._behind(value) if each.kind == "node")
+        return [name for name in dict.fromkeys(names) if not self.is_derived(name)]
+
+    @cached_property
+    def has_discrete(self) -> bool:
+        if any(isinstance(node.definition, Tabulated) for node in self.nodes.values()):
+            return True
+        if any(each.kind == "call" and each.name == "Switch" for each in self._expressions):
+            raise ModelError("a Switch goes by a discrete node, and this model has none. Define one with Discrete.")
+        return False
+
+    def _behind(self, value: Any) -> list[Expression]:
         waiting, seen = list(names_in(value)), set()
         for each in waiting:
             if each.kind == "node" and each.name not in seen and self.is_derived(each.name):
                 seen.add(each.name)
                 waiting += self.nodes[each.name].mentions
-        return {each.name for each in waiting if each.kind == "data"}
+        return waiting
 
     @cached_property
     def prior_inputs(self) -> set[str]:
@@ -141,7 +158,7 @@ class Graph:
             getattr(node.definition, key, None) for node in self.nodes.values() for key in ("over", "first", "second")
         ]
         indices = [each.arguments[1:] for each in self._expressions if each.kind in ("index", "at")]
-        return self._data_in(stated + indices)
+        return self.data_in(stated + indices)
 
     @cached_property
     def is_over_rows(self) -> bool:

@@ -10,7 +10,7 @@ from typing import Any
 from previse.errors import ModelError, PreviseError, TooLargeError, collecting, raise_all, suggestion
 from previse.language import distributions
 from previse.language.distributions.base import Distribution
-from previse.language.expressions import MOST_NESTING, Expression, call, col, freeze, too_nested
+from previse.language.expressions import MOST_NESTING, Expression, call, col, freeze, normalise, too_nested
 from previse.language.functions import FUNCTION_NAMES, call_function
 from previse.language.graph import UNREADABLE, Graph, Node, require_new
 from previse.language.statements import Statement
@@ -44,15 +44,15 @@ _REMEDIES: dict[type, str] = {
 def read_nodes(text: str, errors: list[PreviseError]) -> list[Node]:
     """Faults are added to `errors`, and a line that has one makes a node defined as UNREADABLE."""
     statements = _parse(text)
-    defined = {line.targets[0].id for line in statements if _is_definition(line)}
+    defined = {name for line in statements if (name := _defined_by(line))}
     nodes: dict[str, Node] = {}
     for line in statements:
         if isinstance(line, ast.Expr) and isinstance(line.value, ast.Constant) and isinstance(line.value.value, str):
             continue
-        if not _is_definition(line):
+        if (name := _defined_by(line)) is None:
             errors.append(ModelError(f"line {line.lineno}: each line of a model is `name = expression`."))
             continue
-        name, node = line.targets[0].id, None
+        node = None
         with collecting(errors, f"{name} (line {line.lineno})"):
             node = Node(name, freeze(_Translator(defined).definition(line.value)), line.lineno)
         with collecting(errors):
@@ -79,8 +79,18 @@ def read_expression(text: str, defined: set[str]) -> Any:
     return freeze(_Translator(defined).value(lines[0].value))
 
 
-def _is_definition(line: Any) -> bool:
-    return isinstance(line, ast.Assign) and len(line.targets) == 1 and isinstance(line.targets[0], ast.Name)
+def _defined_by(line: Any) -> str | None:
+    if not isinstance(line, ast.Assign) or len(line.targets) != 1:
+        return None
+    return line.targets[0].id if isinstance(line.targets[0], ast.Name) else _quoted_name(line.targets[0])
+
+
+def _quoted_name(tree: Any) -> str | None:
+    """`nodes["any name"]` reaches a node whose name Python would not allow, as in other programs' networks."""
+    match tree:
+        case ast.Subscript(value=ast.Name(id="nodes"), slice=ast.Constant(value=str() as name)):
+            return normalise(name)
+    return None
 
 
 def _parse(text: str) -> list[Any]:
@@ -151,6 +161,8 @@ class _Translator:
                 return call(OPERATORS[type(operator)][0], self.value(left), self.value(right))
             case ast.Compare(ops=operators) if all(type(each) in OPERATORS for each in operators):
                 return self._comparison(tree)
+            case ast.Subscript() if "nodes" not in self._defined and (quoted := _quoted_name(tree)):
+                return Expression("node", quoted)
             case ast.Subscript(value=ast.Attribute(value=whole, attr="at"), slice=index):
                 return Expression("at", "", (self.value(whole), *self._indices(index)))
             case ast.Subscript(value=whole, slice=index):
@@ -170,8 +182,9 @@ class _Translator:
     def _dict(self, keys: list[Any], values: list[ast.expr]) -> dict[Any, Any]:
         result = {}
         for key, value in zip(map(self.value, keys), values, strict=True):
-            if not isinstance(key, str | int | float | Expression):
-                raise ModelError("a dict's keys are labels or nodes.")
+            states = isinstance(key, tuple) and all(isinstance(each, str | int | float) for each in key)
+            if not (states or isinstance(key, str | int | float | Expression)):
+                raise ModelError("a dict's keys are labels or nodes, or in a Switch tuples of states.")
             if key in result:
                 raise ModelError(f"the dict has the key {key!r} twice. Remove one.")
             result[key] = self.value(value)

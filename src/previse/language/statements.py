@@ -42,11 +42,11 @@ class Statement(metaclass=_Stated):
         known = type(self).__signature__.parameters
         return {name: getattr(self, name) for name in known if getattr(self, name) is not None}
 
-    def given(self, *names: str) -> list[str]:
+    def present(self, *names: str) -> list[str]:
         return [name for name in names if getattr(self, name) is not None]
 
     def require_one(self, *names: str, optional: bool = False) -> None:
-        given = self.given(*names)
+        given = self.present(*names)
         if len(given) > 1 or not (given or optional):
             choices = ", ".join(f"{name}=" for name in names)
             found = f"has {' and '.join(f'{name}=' for name in given)}" if given else "has none"

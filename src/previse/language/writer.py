@@ -26,7 +26,7 @@ def write_nodes(nodes: Collection[Node], brief: bool = False) -> str:
     writer, lines = _Writer({node.name for node in nodes}, brief), []
     for node in nodes:
         with located(node.place):
-            lines.append(f"{node.name} = {writer.write(node.definition)}\n")
+            lines.append(f"{writer.write(Expression('node', node.name))} = {writer.write(node.definition)}\n")
     return "".join(lines)
 
 
@@ -97,7 +97,8 @@ class _Writer:
         name, arguments, table = expression.name, expression.arguments, expression.options.get("table")
         match expression.kind:
             case "node":
-                return name, _ATOM
+                plain = name.isidentifier() and not keyword.iskeyword(name)
+                return name if plain else f"nodes[{self.write(name)}]", _ATOM
             case "rows":
                 return "rows" if table is None else f"{table}.rows", _ATOM
             case "data":

@@ -45,6 +45,10 @@ def text_table(header: Sequence[str], rows: Sequence[Sequence[str]], text_column
     )
 
 
+def paragraphs(*parts: Sequence[str]) -> str:
+    return "\n\n".join("\n".join(map(printable, lines)) for lines in parts)
+
+
 def html_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
     def line(row: Sequence[str], tag: str) -> str:
         span = f' colspan="{len(header)}"' if len(row) < len(header) else ""

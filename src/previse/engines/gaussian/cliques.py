@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from previse.engines.arrays import Array
-from previse.engines.gaussian.junction_tree import JunctionTree
+from previse.engines.graphs.junction_tree import JunctionTree
 from previse.engines.native.compiler import helper, kernel
 from previse.engines.native.lapack import LEFT, LOWER, PLAIN, RIGHT, TRANSPOSED, gemm, symm, syrk, trsm
 

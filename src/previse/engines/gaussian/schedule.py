@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from previse.engines.arrays import Array
-from previse.engines.gaussian.junction_tree import JunctionTree
+from previse.engines.graphs.junction_tree import JunctionTree
 from previse.engines.native.compiler import kernel
 
 #: The tree is cut into about this many tasks, unless that would leave each too little arithmetic.

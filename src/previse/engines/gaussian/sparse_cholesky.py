@@ -8,8 +8,8 @@ import numpy as np
 
 from previse.engines.arrays import Array, Rows, entry_rows, row_lengths, take_rows
 from previse.engines.gaussian import cliques
-from previse.engines.gaussian.junction_tree import junction_tree
 from previse.engines.gaussian.schedule import schedule
+from previse.engines.graphs.junction_tree import junction_tree
 from previse.engines.threads import chunks, in_parallel, serial_blas
 
 

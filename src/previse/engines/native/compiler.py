@@ -48,6 +48,11 @@ def helper(function: Function) -> Function:
     return cast(Function, numba.njit(forceinline=True, no_cpython_wrapper=True, **_OPTIONS)(function))
 
 
+def subroutine(function: Function) -> Function:
+    """A long function that only kernels call, compiled once however many do."""
+    return cast(Function, numba.njit(no_cpython_wrapper=True, **_OPTIONS)(function))
+
+
 def ordered_helper(function: Function) -> Function:
     """A helper whose arithmetic must happen in the order written."""
     options = _OPTIONS | {"fastmath": {"contract"}}

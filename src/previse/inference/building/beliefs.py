@@ -53,7 +53,7 @@ def build_flat(site: Site) -> Variable:
 
 def build_normal(site: Site) -> Variable:
     normal: Normal = site.node.definition
-    mean, (name,) = site.evaluator.number(normal.mean), normal.given("sd", "cov", "precision")
+    mean, (name,) = site.evaluator.number(normal.mean), normal.present("sd", "cov", "precision")
     if hasattr(normal.precision, "tocsr"):
         return _observed(site, build_from_precision(site, mean, normal.precision))
     stated = site.evaluator.number(normal.sd) if name == "sd" else site.evaluator.constant(getattr(normal, name), name)
@@ -72,7 +72,7 @@ def build_beliefs(site: Site) -> Variable:
     if beliefs.is_by_quantiles:
         name, (mean, stated) = "sd", stated_moments(site, beliefs, beliefs.marginal_name)
     else:
-        (name,) = beliefs.given("sd", "var", "cov", "residual_sd", "residual_cov")
+        (name,) = beliefs.present("sd", "var", "cov", "residual_sd", "residual_cov")
         mean, stated = site.evaluator.number(beliefs.mean), site.evaluator.constant(getattr(beliefs, name), name)
     if not mean.is_known:
         _require_arc(beliefs, name, straightener()(mean.flat))

@@ -95,6 +95,10 @@ def add_revision(program: Program, given: GivenRevision) -> None:
 
 def read_revision(program: Program, stated: GivenRevision) -> Revised:
     names, revision, evaluator = stated.names, stated.revision, program.evaluator.continued(program.evaluator.reader)
+    if getattr(revision, "mean", None) is None:
+        raise DataError(
+            "chances and weights by state are for discrete nodes. Give a Revision with a mean and a variance."
+        )
     for name in names:
         if name not in program.variables:
             raise DataError(f"there is no node {name!r} to revise. {suggestion(name, program.variables)}")

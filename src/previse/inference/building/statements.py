@@ -23,7 +23,7 @@ _ERROR_FACTOR_AT = 0.95
 def stated_moments(site: Site, beliefs: Beliefs, marginal: str) -> tuple[Value, Value]:
     """Each element is stated in exactly one way, so a spreadsheet's rows may differ in how."""
     chances = sorted(beliefs.quantiles or ())
-    given = {name: getattr(beliefs, name) for name in beliefs.given("mean", "sd", "var", "median", "error_factor")}
+    given = {name: getattr(beliefs, name) for name in beliefs.present("mean", "sd", "var", "median", "error_factor")}
     given |= {f"the {chance:g} quantile": beliefs.quantiles[chance] for chance in chances}
     values = {name: site.evaluator.constant(each, name) for name, each in given.items()}
     site.shape(list(values.values()))

@@ -10,7 +10,6 @@ from typing import Any
 from previse.engines.arrays import Array
 from previse.errors import DataError, listing, nearest, suggestion
 from previse.inference.data.tables import Column, Table
-from previse.language.evidence import Revision
 
 
 @dataclass(frozen=True)
@@ -32,7 +31,7 @@ class GivenRevision:
     """A revision of these nodes jointly. With no baseline, it is relative to the prior."""
 
     names: tuple[str, ...]
-    revision: Revision
+    revision: Any  # a Revision, or for a discrete node a Likelihood
     baseline: Baseline | None = None
 
 

@@ -83,9 +83,9 @@ class Beliefs(Distribution):
                     f"there is no marginal {self.marginal!r}. {suggestion(str(self.marginal), ['normal', *MARGINALS])}"
                 )
             self._require_moments(spreads)
-        elif self.given("mean", *spreads) or self.is_by_quantiles:
+        elif self.present("mean", *spreads) or self.is_by_quantiles:
             raise ModelError("a SciPy marginal brings its own moments. Remove the mean and the spread.")
-        if self.has_residual and (self.given("cov_with", "corr_with") or not self.is_normal):
+        if self.has_residual and (self.present("cov_with", "corr_with") or not self.is_normal):
             raise ModelError(
                 "a residual goes with a normal marginal and a mean in other nodes. "
                 "With cov_with=, corr_with= or another marginal, state totals with sd= or cov=."
@@ -97,7 +97,7 @@ class Beliefs(Distribution):
         if self.mean is None and not self.is_by_quantiles:
             raise ModelError("Beliefs needs mean=, or quantiles=, or median= with error_factor=.")
         self.require_one(*spreads, optional=self.mean is None)
-        if self.is_by_quantiles and self.given("cov", "residual_sd", "residual_cov"):
+        if self.is_by_quantiles and self.present("cov", "residual_sd", "residual_cov"):
             raise ModelError("quantiles and error factors set the spread. State the correlations with corr=.")
         chances = list(self.quantiles) if isinstance(self.quantiles, dict) else []
         if self.quantiles is not None and not (
@@ -107,7 +107,7 @@ class Beliefs(Distribution):
 
     @property
     def is_by_quantiles(self) -> bool:
-        return bool(self.given("quantiles", "median", "error_factor"))
+        return bool(self.present("quantiles", "median", "error_factor"))
 
     @property
     def marginal_name(self) -> str | None:
@@ -122,7 +122,7 @@ class Beliefs(Distribution):
 
     @property
     def has_residual(self) -> bool:
-        return bool(self.given("residual_sd", "residual_cov"))
+        return bool(self.present("residual_sd", "residual_cov"))
 
 
 class Normal(Outcome):

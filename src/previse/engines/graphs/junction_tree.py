@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from previse.engines.arrays import Array, Rows, make_rows, row_lengths, take_rows
-from previse.engines.gaussian.ordering import elimination_order
+from previse.engines.graphs.ordering import elimination_order
 from previse.engines.native.compiler import helper, kernel
 from previse.errors import TooLargeError
 
@@ -43,15 +43,16 @@ class JunctionTree(NamedTuple):
     values: Array
 
 
-def junction_tree(rows: Rows) -> JunctionTree:
+def junction_tree(rows: Rows, order: Array | None = None) -> JunctionTree:
     """A tree in which all the variables of each row share a clique.
 
+    With an `order` of elimination, cliques are exactly its own. Without, small ones are merged, which suits BLAS.
     On a large graph the cost is in cache misses, so lists are grouped by sorting packed pairs of integers.
     """
     size, joining = rows.shape[1], np.flatnonzero(row_lengths(rows) > 1)
     links = take_rows(rows, joining)
     rank = _integers(size)
-    rank[elimination_order(links)] = np.arange(size, dtype=np.int32)
+    rank[elimination_order(links) if order is None else order] = np.arange(size, dtype=np.int32)
     ranks, leads = rank[links.indices], _integers(len(joining))
     pairs = np.empty(links.nnz - len(joining), np.int64)
     _pair_with_leads(links.indptr, ranks, leads, pairs, False)
@@ -64,7 +65,7 @@ def junction_tree(rows: Rows) -> JunctionTree:
         )
 
     owned, family = _integers(size, 1), _integers(size, 1)
-    count = _merge(above, later, owned, family)
+    count = _merge(above, later, owned, family, order is None)
     clique, parent, own, shared = _integers(size), _integers(count), _integers(count), _integers(count)
     _number(above, later, owned, family, clique, parent, own, shared)
     place = _integers(size)
@@ -142,7 +143,7 @@ def _eliminate(pairs: Array, above: Array, later: Array, seen: Array, most: int)
 
 
 @kernel
-def _merge(above: Array, later: Array, owned: Array, family: Array) -> int:
+def _merge(above: Array, later: Array, owned: Array, family: Array, relaxed: bool) -> int:
     """Merge a clique into its parent's wherever the zeros that this adds cost less than its message.
 
     A clique is known by its last variable; `owned` is 0 for the others. `family` counts its subtree's cliques.
@@ -154,7 +155,7 @@ def _merge(above: Array, later: Array, owned: Array, family: Array) -> int:
             apart = 0.5 * owned[node] + later[node]
             together = 0.5 * owned[node] + owned[up] + later[up]
             added = owned[node] * (together * together - apart * apart)
-            if added <= _CLIQUE_COST + _MESSAGE_COST * later[node] * later[node]:
+            if added <= relaxed * (_CLIQUE_COST + _MESSAGE_COST * later[node] * later[node]):
                 owned[up] += owned[node]
                 owned[node] = 0
                 family[node] -= 1

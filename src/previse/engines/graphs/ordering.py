@@ -6,7 +6,7 @@ import numpy as np
 from scipy import sparse
 
 from previse.engines.arrays import Array, Rows, entry_rows, make_rows, row_lengths
-from previse.engines.gaussian.dissection import dissection_order
+from previse.engines.graphs.dissection import dissection_order
 from previse.engines.native.compiler import kernel
 
 _WORTH_DISSECTING = 1000

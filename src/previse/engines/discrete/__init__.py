@@ -1,0 +1,1 @@
+"""The discrete block: exact local computation on tables."""

@@ -1,0 +1,1 @@
+"""Elimination orders and junction trees, for both kinds of block."""

@@ -1,0 +1,1 @@
+"""Numerical nodes whose model depends on the states of discrete ones."""

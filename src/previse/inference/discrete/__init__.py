@@ -1,0 +1,1 @@
+"""The discrete part of a model: its tables, its evidence and its answers."""
