@@ -3,6 +3,7 @@
 import gzip
 import os
 import resource
+import sys
 import tempfile
 import time
 from pathlib import Path
@@ -81,13 +82,32 @@ def table_of_cases(path):
     report(f"{path.stem}, 1,000 cases", measure(lambda: model.update_each(cases)), "pyAgrum", peer, "100×")
 
 
+def large_queries(paths):
+    """pyAgrum can run out of memory on these, so the peer is pgmpy, a node at a time. It is timed once."""
+    findings = [row(leaf_cases(pv.load(path), 1, 0.1), 0) for path in paths]
+    timings = [first_query(*each) for each in zip(paths, findings, strict=True)]
+    print(f"Peak memory: {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6:.2g} GB")
+    from pgmpy.inference import VariableElimination
+    from pgmpy.readwrite import BIFReader
+
+    for path, seen, timing in zip(paths, findings, timings, strict=True):
+        engine, start = VariableElimination(BIFReader(str(path)).get_model()), time.perf_counter()
+        evidence = {name: str(state) for name, state in seen.items()}
+        found = {
+            name: engine.query([name], evidence, show_progress=False).values
+            for name in timing.result
+            if name not in seen
+        }
+        seconds = time.perf_counter() - start
+        assert all(np.allclose(timing.result[name], each, atol=1e-5) for name, each in found.items())
+        report(f"{path.stem}, first query", timing, "pgmpy", Timing(seconds, seconds, found), "5×")
+
+
 def main():
     with tempfile.TemporaryDirectory() as folder:
-        for name in ("munin1", "link"):
-            path = unpacked(name, folder)
-            timing = first_query(path, row(leaf_cases(pv.load(path), 1, 0.1), 0))
-            peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
-            print(f"| {name}, first query; peak {peak:.2g} GB | {timing.first:.3g} | {timing.warm:.3g} | | | | |")
+        if sys.argv[1:] == ["large"]:
+            large_queries([unpacked(name, folder) for name in ("munin1", "link")])
+            return
         for name in ("andes", "pigs", "diabetes", "munin"):
             queries(unpacked(name, folder))
         for name in ("alarm", "hepar2"):

@@ -13,6 +13,7 @@ WORKLOADS = [
     ["start_up.py"],
     ["analysis.py"],
     ["discrete_networks.py"],
+    ["discrete_networks.py", "large"],
 ]
 
 if __name__ == "__main__":
