@@ -113,7 +113,11 @@ def test_every_view_and_a_saved_copy(tmp_path):
     ("text", "data", "message"),
     [
         ("y = Normal(Switch(z, {1: [0, 0], 3: [0, 0, 0]}), 1)", None, "y differs between states"),
-        ("y = Beliefs(mean=0, sd=Switch(z, {1: 0, 3: 1}))", {"y": 0}, "y differs between states"),
+        ("y = Beliefs(mean=0, sd=Switch(z, {1: 0, 3: 1}))", {"y": 0}, "some states fix"),
+        ("y = Beliefs(mean=0, sd=1, corr=z == 1, over=[1, 2])", {"y": [0.3, 0.3]}, "some states fix"),
+        ("e = Normal(0, 1)\ny = x + (z - 1) * e", {"x": 0.3, "y": 0.3}, "some states fix"),
+        ("y = Normal(x, z - 1, over=rows)", {"y": [0.3, 0.3]}, "some states fix"),
+        ("y = z == 1\nw = Normal(y, z - 1)", {"w": 1}, "some states fix"),
         ("y = Normal(Switch(x, {1: 0}), 1)", None, "'x' is not a discrete node"),
         ("y = Normal(z == 2, 1)", None, "z has no state 2"),
         ("y = Normal(0, z - 2)", None, "with z = 1"),
@@ -151,3 +155,18 @@ def test_a_test_is_worth_what_its_outcomes_would_show(target):
 def test_a_posterior_stored_in_the_first_format_opens(root):
     stored = pv.Posterior.load(root / "tests/files/format-1-discrete.previse")
     assert_allclose(stored["fault"].probs[1], 0.16 * 2.6 / (0.16 * 2.6 + 0.84 * 1.2), atol=1e-6)
+
+
+def test_notes_are_harmless_when_only_another_part_is_observed():
+    model = pv.parse(SCALES + "first = Normal(0 * t, z)\nsecond = Normal(x * t, 1)")
+    assert_allclose(model.update({"t": [1], "first": [0], "note": ["ok"]})["z"].probs, [0.75, 0.25])
+
+
+def test_an_observed_truth_about_states_is_a_finding():
+    assert_allclose(pv.parse(SCALES + "wide = z > 2").update({"wide": 1})["z"].probs, [0, 1])
+
+
+@pytest.mark.parametrize("ask", [lambda p: p.vary("x.sd", [1]), lambda p: p.diagnose(), lambda p: p.evaluate("x")])
+def test_questions_that_need_a_single_state_are_refused(ask):
+    with pytest.raises(pv.ModelError, match="no discrete nodes"):
+        ask(pv.parse(SCALES).update())

@@ -145,9 +145,11 @@ def test_each_case_is_updated_alone(tmp_path):
     assert (pv.parse(EITHER).update_each(cases, shared={"a": "no"}).status == "ok").tolist() == [True] * 3 + [False]
 
 
-def test_integer_states_with_gaps_match_though_a_frame_makes_them_floats():
-    model = pv.parse("x = Discrete([10, 20], [0.25, 0.75])")
-    assert_allclose(model.update_each(pd.DataFrame({"x": [20, None, 10]}))["x"].probs[:, 0], [0, 0.25, 1])
+def test_integer_states_with_gaps_match_though_a_frame_makes_them_floats(tmp_path):
+    model, cases = pv.parse("x = Discrete([10, 20], [0.25, 0.75])"), pd.DataFrame({"x": [20, None, 10]})
+    cases.to_csv(tmp_path / "cases.csv")
+    for given in (cases, tmp_path / "cases.csv"):
+        assert_allclose(model.update_each(given)["x"].probs[:, 0], [0, 0.25, 1])
 
 
 def test_saving_keeps_states_and_every_kind_of_evidence(tmp_path):

@@ -18,7 +18,7 @@ from previse.api.network import NetworkPosterior
 from previse.api.posterior import Posterior, plain_estimates
 from previse.api.quantity import Quantity
 from previse.engines.arrays import Array
-from previse.errors import ModelError, listing
+from previse.errors import ModelError, listing, suggestion
 from previse.inference.binding.values import shape_of, size_of
 from previse.inference.case import Case
 from previse.inference.conditional.blocks import blocks_of
@@ -27,6 +27,7 @@ from previse.inference.data.dataset import Dataset
 from previse.inference.discrete.entry import enter
 from previse.inference.discrete.propagated import Attached, Entered
 from previse.inference.discrete.tables import States, Tables
+from previse.inference.solution import UnknownName
 from previse.inference.summary import count_observed, summarise
 from previse.language.expressions import Expression, normalise
 from previse.results.estimates import Summary
@@ -55,6 +56,8 @@ class ConditionalPosterior(NetworkPosterior):
 
     def __getitem__(self, name: str | Expression) -> Any:
         text = name.name if isinstance(name, Expression) else normalise(str(name))
+        if text not in self._homes and text not in self._entered.tables.nodes:
+            raise UnknownName(f"there is no node {text!r}. {suggestion(text, list(self))}")
         return Quantity(self._homes[text], text) if text in self._homes else super().__getitem__(name)
 
     def __iter__(self) -> Iterator[str]:

@@ -131,6 +131,9 @@ class NetworkPosterior(NetworkAnswers, Posterior):
         batch = as_likelihoods(load_data(more, self._case.graph), self._entered.tables, self._entered.probs)
         return Posterior(self._case.extended(batch))
 
+    def vary(self, name: str, values: Any, target: Any = None, level: float | None = None) -> pandas.DataFrame:
+        raise ModelError("vary is only for models with no discrete nodes. Update the model at each value.")
+
     def retract(self, rows: Any) -> Posterior:
         raise ModelError("findings on a discrete network are not retracted. Update the model with those that stand.")
 

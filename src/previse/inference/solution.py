@@ -65,6 +65,10 @@ class Solution:
         """Of one quantity with each of some others."""
         return self.belief.covariance_with(self.moments_of(target), [self.moments_of(quantities)])
 
+    @property
+    def has_constraints(self) -> bool:
+        return bool(self._ledger.constraints)
+
     def known_name(self, name: Any) -> str:
         if not isinstance(name, str) or normalise(name) not in self.program.variables:
             raise UnknownName(f"there is no node {name!r}. {suggestion(str(name), self.program.variables)}")

@@ -69,7 +69,8 @@ def blocks_of(graph: Graph, tables: Tables) -> list[Block]:
 
 def own_data(batch: Dataset, part: Graph, whole: Graph) -> Dataset:
     """The batch without what belongs to the rest of the model."""
-    others = whole.names - part.names
+    # Unknown columns stay if nothing at all is observed, so that the part can say what they might have meant.
+    others = (batch.names if batch.names & whole.observations else whole.names) - part.names
     tables = [
         replace(table, cells={name: each for name, each in table.cells.items() if name not in others})
         for table in batch.tables

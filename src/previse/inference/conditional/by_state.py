@@ -4,19 +4,20 @@ from __future__ import annotations
 
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
 from previse.engines.arrays import Array
-from previse.errors import ImpossibleEvidenceError, ModelError, PreviseError, listing, located
+from previse.errors import ImpossibleEvidenceError, ModelError, PreviseError, TooLargeError, listing, located
 from previse.inference.binding.values import shape_of
 from previse.inference.case import Case
 from previse.inference.conditional.blocks import Block, own_data
 from previse.inference.discrete.propagated import Attached, Entered
 from previse.inference.discrete.tables import Tables
 from previse.inference.solution import Solution
-from previse.language.distributions import Beliefs, Normal
+from previse.language.distributions import Beliefs, Field, Normal
+
+MOST_EXACT = 5000
 
 
 @dataclass(frozen=True)
@@ -37,7 +38,7 @@ def solve_by_state(case: Case, block: Block, entered: Entered, observing: bool) 
     if case.method == "single-pass" and block.partition:
         raise ModelError(f"a single pass cannot weigh the states of {block.partition[0].name}. Leave the method out.")
     chances = entered.joint([each.variable for each in block.partition]) if block.partition else np.ones(())
-    cases, solutions, log_evidence, patterns = {}, {}, np.full(chances.shape, -np.inf), []
+    cases, solutions, log_evidence = {}, {}, np.full(chances.shape, -np.inf)
     refusal: PreviseError | None = None
     for number, state in enumerate(each for each in np.ndindex(chances.shape) if chances[each] > 0):
         graph = block.graph_in(state, entered.tables)
@@ -58,21 +59,28 @@ def solve_by_state(case: Case, block: Block, entered: Entered, observing: bool) 
                 log_evidence[state] = solution.log_evidence if seen and block.partition else 0.0
                 if log_evidence[state] > -np.inf:
                     cases[state], solutions[state] = part, solution
-                    patterns.append(_pattern(part, solution))
         except ImpossibleEvidenceError as error:
             refusal = error
     if not solutions:
         raise refusal or ImpossibleEvidenceError(
             f"no state allows the data on {listing([each.name for each in block.nodes])}. Check them."
         )
-    for name in {name for pattern in patterns for name in pattern}:
-        if any(pattern.get(name) != patterns[0].get(name) for pattern in patterns):
-            raise ModelError(
-                f"{name} differs between states in its shape, or in whether what was observed is fixed "
-                "exactly, so they "
-                "cannot be weighed. Give it the same elements in each, and observe it with some error."
-            )
+    _require_comparable(cases, solutions)
     return ByState(block, cases, solutions, log_evidence)
+
+
+def _require_comparable(cases: dict[tuple[int, ...], Case], solutions: dict[tuple[int, ...], Solution]) -> None:
+    first, *others = map(_shapes, solutions.values())
+    for name, _ in (each for shapes in others for each in shapes.items() ^ first.items()):
+        raise ModelError(f"{name} differs between states in its shape. Give it the same elements in each.")
+    if others and len({_determined(cases[state], each) for state, each in solutions.items()}) > 1:
+        seen = [
+            name for name, each in next(iter(solutions.values())).program.variables.items() if each.observed is not None
+        ]
+        raise ModelError(
+            f"some states fix what was observed of {listing(seen)} exactly and others do not, so they cannot be "
+            "weighed. Observe it with some error."
+        )
 
 
 def _is_observed(solution: Solution) -> bool:
@@ -82,16 +90,26 @@ def _is_observed(solution: Solution) -> bool:
     )
 
 
-def _pattern(part: Case, solution: Solution) -> dict[str, Any]:
-    """What states must share: shapes, and which observed values have a chance in place of a density."""
-    pattern: dict[str, Any] = {}
-    prior = None
-    for name, variable in solution.program.variables.items():
-        fixed = None
-        if variable.observed is not None and (
-            variable.node.is_derived or isinstance(variable.node.definition, Beliefs | Normal)
-        ):
-            prior = prior or part.solve_prior()
-            fixed = (prior.estimates(name).variance[~np.isnan(variable.observed)] == 0).tolist()
-        pattern[name] = (shape_of(variable.axes), fixed)
-    return pattern
+def _shapes(solution: Solution) -> dict[str, tuple[int, ...]]:
+    return {name: shape_of(each.axes) for name, each in solution.program.variables.items()}
+
+
+def _determined(part: Case, solution: Solution) -> int:
+    """How many observed values the prior and the rest fix exactly. Those have a chance in place of a density."""
+    picks = [
+        (name, np.flatnonzero(~np.isnan(each.observed)))
+        for name, each in solution.program.variables.items()
+        if each.observed is not None
+        and (each.node.is_derived or isinstance(each.node.definition, Beliefs | Normal | Field))
+    ]
+    size = sum(len(elements) for _, elements in picks)
+    if not size or not solution.has_constraints:
+        return 0
+    if size > MOST_EXACT:
+        raise TooLargeError(
+            f"states can be weighed by {MOST_EXACT:,} exact observations, not {size:,}. Observe with some error."
+        )
+    covariance = part.solve_prior().covariance(picks)
+    sd = np.sqrt(np.diag(covariance))
+    scale = np.where(sd > 0, sd, 1)
+    return int(np.sum(np.linalg.eigvalsh(covariance / np.outer(scale, scale)) < 1e-12))

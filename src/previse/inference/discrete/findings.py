@@ -59,6 +59,7 @@ def state_codes(node: States, column: Column) -> Array:
     for each in set(items):
         text = text_of(each).strip()
         matches = [place for state, place in node.places.items() if state.casefold() == text.casefold()]
+        matches = matches or _equal_numbers(node, text)
         codes[each] = gaps.get(text, matches[0] if len(matches) == 1 else -2)
     found = np.fromiter((codes.get(each, -1) for each in items), np.int32, len(items))
     refuse_each(
@@ -69,6 +70,15 @@ def state_codes(node: States, column: Column) -> Array:
         ),
     )
     return found
+
+
+def _equal_numbers(node: States, text: str) -> list[int]:
+    """A column of whole numbers with gaps is often saved as 10.0, and one of truths as 1 and 0."""
+    try:
+        number = float(text)
+    except ValueError:
+        return []
+    return [place for place, state in enumerate(node.states) if state == number]
 
 
 def read_findings(
