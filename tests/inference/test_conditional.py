@@ -121,7 +121,7 @@ def test_every_view_and_a_saved_copy(tmp_path):
         ("y = Normal(Switch(x, {1: 0}), 1)", None, "'x' is not a discrete node"),
         ("y = Normal(z == 2, 1)", None, "z has no state 2"),
         ("y = Normal(0, z - 2)", None, "with z = 1"),
-        ("y = Discrete([0, 1], [x, 1 - x])", None, "not a fixed number"),
+        ("y = Discrete([0, 1], [x, 1 - x])", None, "must be between 0 and 1"),
         ("", {"x": pv.Revision(mean=1, var=1)}, "cannot take a Revision"),
         ("", {"xx": pv.Revision(mean=1, var=1)}, "no node 'xx'"),
         ("reading = Normal(x, 1, over=rows)", {"readng": [1, 2]}, "readng"),
@@ -170,3 +170,43 @@ def test_an_observed_truth_about_states_is_a_finding():
 def test_questions_that_need_a_single_state_are_refused(ask):
     with pytest.raises(pv.ModelError, match="no discrete nodes"):
         ask(pv.parse(SCALES).update())
+
+
+def test_the_product_construction():
+    model = pv.parse(FAULT)
+    first = model.update(passes("short"), method="single-pass")
+    assert_allclose([first["fault"].probs[1], *first["chance"].mean], [0.16, 0.016, 0.0224], atol=1e-9)
+    assert_allclose(first["chance"]["short"].var, 0.16 * stats.beta(1, 9).moment(2) - 0.016**2)
+    assert_allclose(first["alarm"].probs[1], 0.16 * 0.8 + 0.84 * 0.1)
+    both = model.update(passes("short", "long"), method="single-pass")
+    assert_allclose(both["fault"].probs[1], 0.104425, atol=5e-7)
+    assert "products" in str(both) and not both.plan.exact
+    assert_allclose(model.update(passes("short", failures=1), method="single-pass")["fault"].probs, [0, 1], atol=1e-9)
+    with pytest.raises(pv.ModelError, match="only each part's means"):
+        both["chance"].interval()
+
+
+def test_rows_on_one_quantity_are_one_source_of_the_product_construction():
+    model = pv.parse(SCALES + "y = Normal(x + z, 1, over=rows)")
+    exact, single = (model.update({"y": [0.5, 2.0]}, method=each) for each in ("auto", "single-pass"))
+    assert_allclose(
+        [*single["z"].probs, single["x"].mean, single["x"].sd],
+        [*exact["z"].probs, exact["x"].mean, exact["x"].sd],
+        rtol=1e-5,
+    )
+
+
+def test_the_product_construction_refuses_a_probability_out_of_range():
+    model = pv.parse("""
+    z = Discrete([0, 1], [0.5, 0.5])
+    p = Beliefs(mean=Switch(z, {0: 0.1, 1: 0.5}), sd=Switch(z, {0: 0.1, 1: 0.2}), corr=0.7, marginal="beta", over=5)
+    k = Binomial(10, p)
+    """)
+    outcomes = set()
+    for seed in range(12):
+        try:
+            probs = model.update({"k": np.random.default_rng(seed).integers(0, 8, 5)}, method="single-pass")["z"].probs
+            outcomes.add(bool(0 <= probs[0] <= 1))
+        except pv.IncoherentError as error:
+            outcomes.add("probability" if "the probability" in str(error) else True)
+    assert outcomes == {True, "probability"}

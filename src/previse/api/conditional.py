@@ -10,16 +10,16 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from previse.analysis.mixture import Mixture
+from previse.analysis.mixture import Mixture, ProductMixture, only_moments
 from previse.analysis.planned import as_rows, outcome_node, plan_rows
 from previse.api.arguments import tail_chances
 from previse.api.decisions import rank_for_states
 from previse.api.network import NetworkPosterior
 from previse.api.posterior import Posterior, plain_estimates
-from previse.api.quantity import Quantity
+from previse.api.quantity import Quantity, quantity_of
 from previse.engines.arrays import Array
 from previse.errors import ModelError, listing, suggestion
-from previse.inference.binding.values import shape_of, size_of
+from previse.inference.binding.values import size_of
 from previse.inference.case import Case
 from previse.inference.conditional.blocks import blocks_of
 from previse.inference.conditional.by_state import solve_by_state
@@ -27,11 +27,13 @@ from previse.inference.data.dataset import Dataset
 from previse.inference.discrete.entry import enter
 from previse.inference.discrete.propagated import Attached, Entered
 from previse.inference.discrete.tables import States, Tables
+from previse.inference.simulation import shaped_draws
 from previse.inference.solution import UnknownName
 from previse.inference.summary import count_observed, summarise
 from previse.language.expressions import Expression, normalise
+from previse.language.structure import Structure
 from previse.results.estimates import Summary
-from previse.results.plan import Plan
+from previse.results.plan import Plan, Step
 from previse.views import tables
 
 if TYPE_CHECKING:
@@ -46,10 +48,24 @@ class ConditionalPosterior(NetworkPosterior):
         alone, self._findings = enter(case if observing else replace(case, batches=()))
         alone.require_possible()
         self._solved = [solve_by_state(case, each, alone, observing) for each in blocks_of(case.graph, alone.tables)]
+        self._require_apart(alone)
         self._entered = Entered(alone.tables, alone.findings, self._attached(alone.tables))
         self._marginals = self._entered.marginals
-        self._mixtures = [Mixture(each, self._entered) for each in self._solved]
+        self._mixtures = [(ProductMixture if each.products else Mixture)(each, self._entered) for each in self._solved]
         self._homes = {name: each for each in self._mixtures for name in each.program.variables}
+
+    def _require_apart(self, alone: Entered) -> None:
+        """Each product construction starts from its partition's prior, so no other part may inform that."""
+        weighing = [each for each in self._solved if np.ptp(each.log_evidence[each.log_evidence > -np.inf]) > 1e-12]
+        seen = [each.node.name for each in alone.findings if each.state is not None]
+        for one in (each for each in self._solved if each.products):
+            for other in (each for each in weighing if each is not one):
+                names = [[node.name for node in each.block.partition] for each in (one, other)]
+                if not Structure(self._case.graph).separated(names[0], names[1], seen):
+                    raise ModelError(
+                        f"a single pass cannot weigh {listing(names[0])} by two parts of the model that nothing else "
+                        "joins. State their quantities in one node, or use the default method."
+                    )
 
     def _attached(self, tables: Tables) -> list[Attached]:
         return [each.attached(tables) for each in self._solved if each.block.partition]
@@ -58,7 +74,7 @@ class ConditionalPosterior(NetworkPosterior):
         text = name.name if isinstance(name, Expression) else normalise(str(name))
         if text not in self._homes and text not in self._entered.tables.nodes:
             raise UnknownName(f"there is no node {text!r}. {suggestion(text, list(self))}")
-        return Quantity(self._homes[text], text) if text in self._homes else super().__getitem__(name)
+        return quantity_of(self._homes[text], text) if text in self._homes else super().__getitem__(name)
 
     def __iter__(self) -> Iterator[str]:
         known = self._homes.keys() | self._entered.tables.nodes.keys()
@@ -69,6 +85,11 @@ class ConditionalPosterior(NetworkPosterior):
         steps, notes = list(super().plan.steps), list(super().plan.notes)
         for solved, mixture in zip(self._solved, self._mixtures, strict=True):
             names = listing([each.name for each in solved.block.partition])
+            if solved.products:
+                detail = f"on the indicators of {names} and their products with each node"
+                nodes = tuple(name for name, each in mixture.program.variables.items() if each.observed is None)
+                steps.append(Step("a single pass of Bayes linear kinematics", False, detail, nodes))
+                continue
             plans = [each.plan for each in mixture.parts]
             within = f"within each state of {names}; in one, " * bool(names)
             steps += {
@@ -117,7 +138,12 @@ class ConditionalPosterior(NetworkPosterior):
         np.add.at(result, places, joint[joint > 0])
         return result
 
+    def _require_distributions(self) -> None:
+        if any(each.products for each in self._solved):
+            raise only_moments()
+
     def _rank_tests(self, goal: States, candidates: Any, cost: Any, node: str | None) -> pandas.DataFrame:
+        self._require_distributions()
         graph, rows = self._case.graph, self._load(candidates, cost) or Dataset()
         name = outcome_node(graph, node, rows).name
         mixture = next(each for each in self._mixtures if name in each.cases[0].graph.nodes)
@@ -130,16 +156,18 @@ class ConditionalPosterior(NetworkPosterior):
         return rank_for_states(planned, as_rows(rows), together, cost)
 
     def _draws(self, states: Array, rng: np.random.Generator) -> dict[str, Array]:
+        self._require_distributions()
         drawn = super()._draws(states, rng)
         for mixture in self._mixtures:
             variables, place = mixture.program.variables, _part_of(mixture, states[:, mixture.variables])
             names = [name for name in variables if not name.startswith("_")]
-            drawn |= {name: np.empty((len(states), *shape_of(variables[name].axes))) for name in names}
+            flat = {name: np.empty((size_of(variables[name].axes), len(states))) for name in names}
             for k in np.unique(place):
                 for name, values in zip(
                     names, mixture.parts[k].draw_nodes(names, int(np.sum(place == k)), rng), strict=True
                 ):
-                    drawn[name][place == k] = values.T.reshape(-1, *drawn[name].shape[1:])
+                    flat[name][:, place == k] = values
+            drawn |= {name: shaped_draws(variables[name], each) for name, each in flat.items()}
         return {name: drawn[name] for name in self}
 
     def _simulated_rows(self, draws: dict[str, Any]) -> Iterator[list[Any]]:

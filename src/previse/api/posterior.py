@@ -18,7 +18,7 @@ from previse.api.algebra.moments import Moments
 from previse.api.arguments import generator, numbers, tail_chances, thresholds, whole_number
 from previse.api.diagnosis import Diagnosis
 from previse.api.frames import summary_frame
-from previse.api.quantity import Quantity
+from previse.api.quantity import Quantity, quantity_of
 from previse.api.targets import as_variable, single_target
 from previse.errors import ModelError, UnidentifiedError
 from previse.files.inputs import load_data
@@ -31,7 +31,7 @@ from previse.inference.case import Case, pool_cases
 from previse.inference.conditional.blocks import numerical_nodes
 from previse.inference.data.dataset import Dataset
 from previse.inference.data.retraction import retract
-from previse.inference.simulation import simulated_rows
+from previse.inference.simulation import shaped_draws, simulated_rows
 from previse.inference.solution import Solution
 from previse.inference.summary import count_observed, summarise
 from previse.language.distributions.lifetimes import Lifetime
@@ -64,7 +64,7 @@ class Posterior:
 
     def __getitem__(self, name: str | Expression) -> Quantity:
         name = self._solution.known_name(name.name if isinstance(name, Expression) and name.kind == "node" else name)
-        return self._quantities.setdefault(name, Quantity(self._solution, name))
+        return self._quantities.setdefault(name, quantity_of(self._solution, name))
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Copies, as for another process, are solved again from the case."""
@@ -101,20 +101,18 @@ class Posterior:
         """Joint draws of every quantity, with a leading axis of length `n` if that is given."""
         names, variables = list(self), self._solution.program.variables
         drawn = self._solution.draw_nodes(names, 1 if n is None else whole_number(n, "n"), generator(rng))
-        shaped = {
-            name: each.T.reshape(-1, *shape_of(variables[name].axes)) for name, each in zip(names, drawn, strict=True)
-        }
+        shaped = {name: shaped_draws(variables[name], each) for name, each in zip(names, drawn, strict=True)}
         return (
             shaped
             if n is not None
-            else {name: each[0] if each.ndim > 1 else float(each[0]) for name, each in shaped.items()}
+            else {name: each[0] if each.ndim > 1 else each.tolist()[0] for name, each in shaped.items()}
         )
 
     def _simulated_rows(self, draws: dict[str, Any]) -> Iterator[list[Any]]:
         return simulated_rows(self._case.graph, self._solution.program, draws)
 
     def _plain_draws(self, name: str, drawn: np.ndarray) -> dict[str, Any]:
-        return {"labels": self[name].labels, "draws": as_plain(drawn)}
+        return {"labels": self[name].labels, "draws": drawn.tolist() if drawn.dtype == object else as_plain(drawn)}
 
     def _rows(self, level: float | None = None) -> Iterator[list[Any]]:
         return tables.summary_rows(self._summary(level))
@@ -303,6 +301,9 @@ def plain_estimates(solution: Solution, name: str) -> dict[str, Any] | None:
     if variable.observed is not None and not np.isnan(variable.observed).any():
         return None
     found, shape = solution.estimates(name), shape_of(variable.axes)
+    if variable.states is not None:
+        labels = quantity_of(solution, name).labels
+        return {"labels": labels, "states": variable.states, "probs": as_plain(found.mean.reshape(shape))}
     columns = {"mean": found.mean, "sd": np.sqrt(found.variance)}
     columns |= {} if found.errors is None else {"mcse": found.errors[0], "sd_mcse": found.errors[1]}
     return {"labels": Quantity(solution, name).labels} | {

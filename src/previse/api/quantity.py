@@ -13,7 +13,7 @@ from previse.api.arguments import tail_chances, thresholds
 from previse.engines.arrays import Array
 from previse.errors import ModelError
 from previse.inference.binding.indexing import find_labels, pick, plate_of
-from previse.inference.binding.values import Value, shape_of, size_of
+from previse.inference.binding.values import Axes, Value, shape_of, size_of
 from previse.inference.data.labels import as_labels
 from previse.inference.solution import Solution
 from previse.views.tables import element_name, figure, html_table, text_table
@@ -50,8 +50,7 @@ class Quantity:
     @property
     def labels(self) -> Any:
         """A list; with crossed plates, a tuple of one list for each; and None for a single quantity."""
-        lists = tuple(axis.labels.values.tolist() for axis in self.axes)
-        return lists[0] if len(lists) == 1 else lists or None
+        return _labels_of(self.axes)
 
     @cached_property
     def mean(self) -> Any:
@@ -140,7 +139,7 @@ class Quantity:
                 continue
             values = as_labels(np.atleast_1d(np.array(each, object)))
             indices.append(Value((plate_of(values),) * np.ndim(each), find_labels(axis, Value((), values), self.name)))
-        return Quantity(self._solution, self.name, pick(Value(self.axes, self.elements), indices))
+        return type(self)(self._solution, self.name, pick(Value(self.axes, self.elements), indices))
 
     __iter__ = None
 
@@ -160,3 +159,29 @@ class Quantity:
 
     def _repr_html_(self) -> str:
         return html_table(*self._cells())
+
+
+class StateQuantity(Quantity):
+    """A discrete node with a plate or with uncertain chances. Its elements are the indicators of its states."""
+
+    @property
+    def states(self) -> list[Any]:
+        return list(self.variable.states or ())
+
+    @property
+    def probs(self) -> Array:
+        """With the states along the last axis."""
+        return self.mean
+
+    @property
+    def labels(self) -> Any:
+        return _labels_of(self.axes[:-1])
+
+
+def _labels_of(axes: Axes) -> Any:
+    lists = tuple(axis.labels.values.tolist() for axis in axes)
+    return lists[0] if len(lists) == 1 else lists or None
+
+
+def quantity_of(solution: Solution, name: str) -> Quantity:
+    return (Quantity if solution.program.variables[name].states is None else StateQuantity)(solution, name)

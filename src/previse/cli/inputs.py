@@ -35,7 +35,7 @@ def _findings(see: list[str], graph: Graph) -> list[dict[str, str]]:
     found = []
     for each in see:
         name, equals, state = each.partition("=")
-        if not equals or not graph.has_discrete:
+        if not equals or not graph.tabulated:
             raise DataError(f"--see {each} is not a discrete node and its state. Write it as in --see smoker=yes.")
         found.append({name.strip(): state.strip()})
     return found

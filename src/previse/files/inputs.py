@@ -17,7 +17,6 @@ from previse.files.networks.uai import read_evidence
 from previse.files.text import read_text
 from previse.inference.data.dataset import Dataset, GivenRevision
 from previse.inference.data.tables import Table
-from previse.language.distributions.discrete import Tabulated
 from previse.language.evidence import Likelihood, Revision
 from previse.language.expressions import Expression, freeze, normalise
 from previse.language.graph import Graph
@@ -48,11 +47,10 @@ def load_data(data: Any, graph: Graph, columns: Collection[str] = ()) -> Dataset
 class _Loader:
     def __init__(self, graph: Graph, columns: Collection[str]) -> None:
         self._names = graph.names | set(columns)
-        self._table_names, self._has_states = graph.table_names, graph.has_discrete
+        self._table_names, self._has_states = graph.table_names, bool(graph.tabulated)
         leaves = {name for name, node in graph.nodes.items() if not node.is_derived and not graph.children[name]}
-        discrete = {name for name, node in graph.nodes.items() if isinstance(node.definition, Tabulated)}
         #: Only inputs, and nodes that are childless or discrete, claim a header in another case.
-        self._headers = leaves | discrete | {each.name for each in graph.columns} | set(columns)
+        self._headers = leaves | graph.tabulated | {each.name for each in graph.columns} | set(columns)
         self.tables: list[Table] = []
         self.constants: dict[str, Any] = {}
         self.revisions: list[GivenRevision] = []

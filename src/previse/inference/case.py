@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -30,8 +31,8 @@ class Case:
     def dataset(self) -> Dataset:
         return merge(self.graph, self.batches)
 
-    def build(self, observing: bool = True, loose: bool = False) -> Program:
-        return build(self.graph, self.dataset, require_method(self.method) == "single-pass", observing, loose=loose)
+    def build(self, observing: bool = True, **options: Any) -> Program:
+        return build(self.graph, self.dataset, require_method(self.method) == "single-pass", observing, **options)
 
     def solve(self, program: Program | None = None) -> Solution:
         return run(program or self.build(), self.method, np.random.default_rng(self.seed), self.ess)

@@ -10,15 +10,21 @@ import numpy as np
 
 from previse.engines.arrays import Array
 from previse.inference.binding.axes import Axis
-from previse.inference.binding.values import Value
-from previse.inference.building.program import Program
+from previse.inference.binding.values import Value, shape_of
+from previse.inference.building.program import Program, Variable
 from previse.language.expressions import Expression
 from previse.language.graph import Graph
 
 
+def shaped_draws(variable: Variable, values: Array) -> Array:
+    """From by element and draw to by draw and plate. A discrete node's indicators become its states."""
+    shaped = values.T.reshape(-1, *shape_of(variable.axes))
+    return shaped if variable.states is None else np.array(variable.states, object)[shaped.argmax(axis=-1)]
+
+
 def simulated_rows(graph: Graph, program: Program, draws: dict[str, Array]) -> Iterator[list[Any]]:
     """If all that is drawn belongs to one table's rows: that table, ready to update with. Otherwise a row a number."""
-    axes = {name: program.variables[name].axes for name in draws}
+    axes = {name: program.variables[name].plates for name in draws}
     rows = {axis.rows or axis for each in axes.values() for axis in each}
     if len(rows) == 1 and (axis := rows.pop()).kind == "rows":
         return _as_table(graph, program, draws, axis)
@@ -26,6 +32,8 @@ def simulated_rows(graph: Graph, program: Program, draws: dict[str, Array]) -> I
 
 
 def _numbers(values: Array) -> list[Any]:
+    if values.dtype == object:
+        return values.tolist()
     whole = (values == np.round(values)).all() and (abs(values) < 2**53).all()
     return (values.astype(np.int64) if whole else values).tolist()
 
@@ -34,7 +42,7 @@ def _as_table(graph: Graph, program: Program, draws: dict[str, Array], rows: Axi
     assert rows.table is not None
     drawn: dict[str, Array] = {}
     for name, values in draws.items():
-        node, axes = graph.nodes[name], program.variables[name].axes
+        node, axes = program.variables[name].node, program.variables[name].plates
         bound = getattr(node.definition, "observed", None)
         is_data = not node.is_derived and (not graph.children[name] or name in rows.table.cells) and axes == (rows,)
         heading = (
@@ -59,7 +67,7 @@ def _as_table(graph: Graph, program: Program, draws: dict[str, Array], rows: Axi
 def _as_list(program: Program, draws: dict[str, Array]) -> Iterator[list[Any]]:
     yield ["draw", "node", "label", "value"]
     for name, values in draws.items():
-        crossed = product(*(axis.labels.values.tolist() for axis in program.variables[name].axes))
+        crossed = product(*(axis.labels.values.tolist() for axis in program.variables[name].plates))
         labels = [", ".join(map(str, each)) for each in crossed]
         for k, each in enumerate(_numbers(values.reshape(len(values), -1)), 1):
             yield from ([k, name, label, value] for label, value in zip(labels, each, strict=True))

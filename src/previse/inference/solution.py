@@ -177,6 +177,11 @@ class Solution:
             raise TooLargeError(
                 f"a covariance matrix takes at most {MOST_COVARIED:,} elements, not {size:,}. Pick some labels."
             )
+        joints = [id(joint) for name, at in picks if (joint := self.program.variables[name].joint) for _ in at[:2]]
+        if len(set(joints)) < len(joints):
+            raise ModelError(
+                "these quantities are related through discrete outcomes. Take their covariance from draws."
+            )
         variance = np.concatenate([self.require_answer(name, elements).variance[elements] for name, elements in picks])
         contents = [pick(self.program.variables[name].content, elements) for name, elements in picks]
         means = [
@@ -224,10 +229,7 @@ class Solution:
 
     def draw(self, contents: list[Any], sizes: list[int], count: int, rng: np.random.Generator) -> list[Array]:
         """Joint draws, each by element and draw."""
-        if max(sum(sizes), self.belief.width) * count > MOST_DRAWN:
-            raise TooLargeError(
-                f"{count:,} draws would hold more than {MOST_DRAWN:,} numbers. Ask for fewer at a time."
-            )
+        _require_room(max(sum(sizes), self.belief.width), count)
         groups = [list(each.parameters.values()) if isinstance(each, Prediction) else [each] for each in contents]
         drawn = iter(self.belief.draw([self.distribution_of(each) for group in groups for each in group], count, rng))
         results = []
@@ -245,7 +247,20 @@ class Solution:
             for each in content.parameters.values() if isinstance(content, Prediction) else [content]:
                 if isinstance(each, Term) and (lost := self.belief.unidentified(self.moments_of(each))).any():
                     raise self._unidentified(variable, np.flatnonzero(lost))
-        drawn = self.draw([each.content for each in variables], [size_of(each.axes) for each in variables], count, rng)
+        alone = [each for each in variables if each.joint is None]
+        joints = list({id(each.joint): each.joint for each in variables if each.joint is not None}.values())
+        terms = [joint.terms for joint in joints]
+        contents = [*(each.content for each in alone), *(term for own in terms for term in own)]
+        sizes = [size_of(each.axes) for each in alone] + [
+            each.size if isinstance(each, Term | np.ndarray) else 1 for each in contents[len(alone) :]
+        ]
+        _require_room(sum(size_of(each.axes) for each in variables), count)
+        found = iter(self.draw(contents, sizes, count, rng))
+        by_name = {each.node.name: next(found) for each in alone}
+        for joint, own in zip(joints, terms, strict=True):
+            with np.errstate(all="ignore"):
+                by_name |= joint.draw([next(found) for _ in own], count, rng)
+        drawn = [by_name[each.node.name] for each in variables]
         return [
             values
             if each.observed is None
@@ -291,6 +306,11 @@ class Solution:
         if isinstance(term, Linear) or self.belief.is_sampled(term):
             return False
         return self.estimates(variable.node.name).errors is not None
+
+
+def _require_room(size: int, count: int) -> None:
+    if size * count > MOST_DRAWN:
+        raise TooLargeError(f"{count:,} draws would hold more than {MOST_DRAWN:,} numbers. Ask for fewer at a time.")
 
 
 def pick(content: Any, elements: Array) -> Any:

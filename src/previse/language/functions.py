@@ -39,6 +39,7 @@ def call_function(name: str, arguments: Sequence[Any], options: Mapping[str, Any
 
 def _require_switch(on: Any, values: Any) -> None:
     nodes = on if isinstance(on, list | tuple) else [on]
+    nodes = [each.arguments[0] if getattr(each, "kind", "") in ("index", "at") else each for each in nodes]
     named = nodes and all(isinstance(each, Expression) and each.kind == "node" for each in nodes)
     if not named or not isinstance(values, Mapping) or any(hasattr(each, "observed") for each in values.values()):
         raise ModelError(

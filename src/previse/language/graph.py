@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import graphlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Set
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -127,12 +127,49 @@ class Graph:
         return [name for name in dict.fromkeys(names) if not self.is_derived(name)]
 
     @cached_property
+    def tabulated(self) -> set[str]:
+        names = {name for name, node in self.nodes.items() if isinstance(node.definition, Tabulated)}
+        for switch in (each for each in self._expressions if each.kind == "call" and each.name == "Switch"):
+            if not names:
+                raise ModelError("a Switch goes by a discrete node, and this model has none. Define one with Discrete.")
+            for each in names_in(switch.arguments[0]):
+                if each.kind == "node" and each.name not in names:
+                    raise ModelError(f"{each.name!r} is not a discrete node, so no Switch can go by it. Use where().")
+        return names
+
+    @cached_property
+    def summed(self) -> set[str]:
+        """The discrete nodes that are summed out element by element, within a source.
+
+        They are those with a plate, or with chances that are not fixed numbers, and all that depend on those. With
+        no plate anywhere, the whole of such a node's network goes with it.
+        """
+        plated = {name for name in self.tabulated if self.nodes[name].definition.over is not None}
+        varying = {name for name in self.tabulated if self._has_varying_table(self.nodes[name])}
+        if not (plated or varying):
+            return set()
+        down = {name: self.tabulated.intersection(self.children[name]) for name in self.tabulated}
+        links = {name: near | self.tabulated.intersection(self.nodes[name].parents) for name, near in down.items()}
+        return reach(plated | varying, down) | (reach(varying, links) - reach(plated, links))
+
+    def _has_varying_table(self, node: Node) -> bool:
+        if all(each.kind == "node" and each.name in self.tabulated for each in node.mentions):
+            return False
+        return bool(self.inputs_of(node) or set(self.nodes_behind(node.definition)) - self.tabulated)
+
+    @cached_property
+    def mixed(self) -> set[str]:
+        """The summed nodes and their descendants."""
+        return reach(self.summed, self.children)
+
+    @cached_property
+    def network(self) -> set[str]:
+        """The discrete nodes that share one junction tree."""
+        return self.tabulated - self.summed
+
+    @property
     def has_discrete(self) -> bool:
-        if any(isinstance(node.definition, Tabulated) for node in self.nodes.values()):
-            return True
-        if any(each.kind == "call" and each.name == "Switch" for each in self._expressions):
-            raise ModelError("a Switch goes by a discrete node, and this model has none. Define one with Discrete.")
-        return False
+        return bool(self.network)
 
     def _behind(self, value: Any) -> list[Expression]:
         waiting, seen = list(names_in(value)), set()
@@ -176,3 +213,12 @@ def require_parents(node: Node, nodes: dict[str, Node]) -> None:
     for parent in node.parents:
         if parent not in nodes:
             raise ModelError(f"{node.place}: {parent!r} is not a node of this model. {suggestion(parent, nodes)}")
+
+
+def reach(start: set[str], steps: Mapping[str, Iterable[str]], blocked: Set[str] = frozenset()) -> set[str]:
+    reached, waiting = set(start), list(start)
+    while waiting:
+        new = set(steps[waiting.pop()]) - reached - blocked
+        reached |= new
+        waiting += new
+    return reached

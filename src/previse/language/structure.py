@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 
 from previse.errors import ModelError, suggestion
 from previse.language.distributions import Factor
-from previse.language.graph import Graph
+from previse.language.graph import Graph, reach
 
 
 class Structure:
@@ -38,7 +38,7 @@ class Structure:
     def separated(self, first: str | Iterable[str], second: str | Iterable[str], given: str | Iterable[str]) -> bool:
         """Whether the given nodes cut the moral graph of everything named and its ancestors."""
         start, goal, blocked = self._known(first), self._known(second), self._known(given) | self._factors
-        neighbours = self._neighbours(reach(start | goal | blocked, self._parents, set()))
+        neighbours = self._neighbours(reach(start | goal | blocked, self._parents))
         return not reach(start - blocked, neighbours, blocked) & goal
 
     def _neighbours(self, names: Iterable[str]) -> dict[str, set[str]]:
@@ -54,12 +54,3 @@ class Structure:
         for name in found - self._parents.keys():
             raise ModelError(f"{name!r} is not a node with a distribution. {suggestion(str(name), self._parents)}")
         return found
-
-
-def reach(start: set[str], steps: Mapping[str, Iterable[str]], blocked: set[str]) -> set[str]:
-    reached, waiting = set(start), list(start)
-    while waiting:
-        new = set(steps[waiting.pop()]) - reached - blocked
-        reached |= new
-        waiting += new
-    return reached

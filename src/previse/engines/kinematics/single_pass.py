@@ -12,8 +12,8 @@ from previse.engines.kinematics.sources import Sources
 from previse.engines.kinematics.tilting import as_cavity, require_done, tilt
 
 
-def condition_once(group: Sources, prior: Moments, cavity: Increment, stated: list[Atoms]) -> tuple[Increment, float]:
-    """The increments, and the log of the factor that gives each its source's mass.
+def condition_once(group: Sources, prior: Moments, cavity: Increment, stated: list[Atoms]) -> tuple[Increment, Array]:
+    """The increments, and the logs of the factors that give each its source's mass.
 
     `stated` gives, for the forms that are non-normal quantities, the standardised quantity at each score.
     """
@@ -37,7 +37,7 @@ def condition_once(group: Sources, prior: Moments, cavity: Increment, stated: li
         log_mass, conditioned = tilted.log_mass, tilted.moments
     gained, centre = as_cavity(conditioned), conditioned.mean
     increment = Increment(gained.precision - cavity.precision, centre, -cavity.slope_at(centre))
-    return increment, float((log_mass - conditioned.log_volume - cavity.log_value(centre)).sum())
+    return increment, log_mass - conditioned.log_volume - cavity.log_value(centre)
 
 
 def _conjugate(group: Sources) -> tuple[Array, Moments] | None:

@@ -154,20 +154,22 @@ def _spell_out(term: Any, again: Recurse) -> Any:
         if (groups.data[entries] != 1).any():
             member = Curve(OPERATIONS["multiply"], (groups.data[entries], member))
         if not present.all():
-            member = Curve(OPERATIONS["where"], (present * 1.0, _blank(member, present), NEUTRAL[term.kind]))
+            member = Curve(OPERATIONS["where"], (present * 1.0, blank(member, present), NEUTRAL[term.kind]))
         members.append(member)
     return fold(_COMBINERS[term.kind], members)
 
 
-def _blank(term: Term, kept: Array) -> Term:
+def blank(term: Term, kept: Array) -> Term:
     """The term, with no dependence on any variable outside the kept elements."""
 
-    def blank(each: Any, again: Recurse) -> Term:
+    def cleared(each: Any, again: Recurse) -> Term:
         if isinstance(each, Linear):
             return Linear(each.offset, scale_rows(each.forms, kept * 1.0))
+        if isinstance(each, Reduction):
+            return Reduction(each.kind, scale_rows(each.groups, kept * 1.0), each.inner)
         return Curve(each.operation, tuple(again(argument) for argument in each.arguments))
 
-    return Pass(blank)(term)
+    return Pass(cleared)(term)
 
 
 def at_points(quantity: Quantity, rows: Array, points: Array) -> Array:

@@ -53,6 +53,19 @@ def _log_rising(x: Array, count: Array) -> Array:
     return np.where(count == 0, 0.0, special.gammaln(count) - special.betaln(x, count))
 
 
+def _log_gamma_above(shape: Array, x: Array) -> Array:
+    """The log of the regularised upper incomplete gamma function; by its continued fraction where that underflows."""
+    above = special.gammaincc(shape, x)
+    near = np.where(above > 0.5, np.log1p(-special.gammainc(shape, x)), np.log(above))
+    if not np.any(above < 1e-290):
+        return near
+    fraction = np.zeros(())
+    for k in range(40, 0, -1):
+        fraction = k * (k - shape) / (x + 2 * k + 1 - shape - fraction)
+    far = shape * np.log(x) - x - special.gammaln(shape) - np.log(x + 1 - shape - fraction)
+    return np.where((above < 1e-290) & (x < np.inf), far, near)
+
+
 _PUBLIC = [
     Operation("exp", np.exp, positive=True),
     Operation("expm1", np.expm1, keeps_sign=True),
@@ -99,6 +112,8 @@ _INNER = [
     Operation("log1mexp", _log1mexp),
     Operation("log_ndtr", special.log_ndtr),
     Operation("log_rising", _log_rising, 2),
+    Operation("log_gamma_above", _log_gamma_above, 2),
+    Operation("log_i0e", lambda x: np.log(special.i0e(x))),
 ]
 
 #: The functions that a model may call by name.

@@ -21,7 +21,7 @@ from previse.inference.building.dependence import impose_levels, impose_root, sc
 from previse.inference.building.exact import add_readings, observe_exactly
 from previse.inference.building.groups import Levels, read_groups
 from previse.inference.building.marginals import require_moments, scipy_marginal, scipy_parameters
-from previse.inference.building.outcomes import add_likelihood
+from previse.inference.building.outcomes import add_likelihood, build_outcome
 from previse.inference.building.pairs import CORRELATION, read_pairs
 from previse.inference.building.precision import build_from_precision
 from previse.inference.building.program import Prediction, Variable
@@ -53,6 +53,8 @@ def build_flat(site: Site) -> Variable:
 
 def build_normal(site: Site) -> Variable:
     normal: Normal = site.node.definition
+    if normal.is_cut or normal.ordered:
+        return build_outcome(site)
     mean, (name,) = site.evaluator.number(normal.mean), normal.present("sd", "cov", "precision")
     if hasattr(normal.precision, "tocsr"):
         return _observed(site, build_from_precision(site, mean, normal.precision))
@@ -183,7 +185,7 @@ def _as_readings(site: Site, mean: Any, sd: Any, stated: Any) -> Variable:
     if observed is not None:
         at = np.flatnonzero(~unseen) if unseen.any() else None
         y, means, sds = (take(each, at) for each in (observed, mean, sd))
-        if is_linear(means) and not isinstance(sds, Term):
+        if is_linear(means) and not isinstance(sds, Term) and not (site.program.all_sources and np.all(sds > 0)):
             add_readings(site, np.flatnonzero(~unseen), as_linear(means, len(y)), y, sds)
         elif not isinstance(sds, Term) and np.any(sds == 0):
             raise ModelError("an exact observation must be linear in normal nodes. Give it an sd above 0.")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -19,9 +20,12 @@ from previse.inference.building.outcomes import build_outcome
 from previse.inference.building.piecewise import build_piecewise
 from previse.inference.building.program import Prediction, Program, Variable
 from previse.inference.building.revisions import add_revision
+from previse.inference.building.shares import build_dirichlet, build_multinomial
 from previse.inference.building.site import Site
 from previse.inference.data.dataset import Dataset, Reader
-from previse.language.distributions import Beliefs, Field, Flat, Normal, PiecewiseExponential
+from previse.inference.summed.by_element import build_by_element
+from previse.inference.summed.group import groups_of
+from previse.language.distributions import Beliefs, Dirichlet, Field, Flat, Multinomial, Normal, PiecewiseExponential
 from previse.language.distributions.base import Outcome
 from previse.language.expressions import Expression, expressions_in, names_in
 from previse.language.graph import UNREADABLE, Graph, Node
@@ -32,19 +36,21 @@ _BUILDERS: dict[type, Callable[[Site], Variable]] = {
     Flat: build_flat,
     Field: build_field,
     PiecewiseExponential: build_piecewise,
+    Multinomial: build_multinomial,
+    Dirichlet: build_dirichlet,
 }
 
 
 def build(
     graph: Graph, dataset: Dataset, stated_scale: bool = False, observing: bool = True,
-    checking: bool = False, loose: bool = False,
+    checking: bool = False, **options: Any,
 ) -> Program:  # fmt: skip
     """If not `observing`, the program is the prior: data give only inputs and shapes.
 
-    If `checking` with no data, whatever needs some is passed over. For `loose`, see `Program`.
+    If `checking` with no data, whatever needs some is passed over. For the options, see `Program`.
     """
     evaluator = Evaluator(graph, Reader(dataset))
-    program = Program(stated_scale, evaluator, loose)
+    program = Program(stated_scale, evaluator, **options)
     errors: list[PreviseError] = []
     unreadable = {name for name, node in graph.nodes.items() if node.definition is UNREADABLE}
     left_out = set() if unreadable and not dataset.is_empty else _without_inputs(graph, evaluator.reader, checking)
@@ -54,7 +60,7 @@ def build(
     with np.errstate(all="ignore"):
         for node in graph.parents_first:
             count = len(errors)
-            if node.name not in unbuilt:
+            if node.name not in unbuilt and node.name not in graph.mixed:
                 with collecting(errors, node.place):
                     if not unbuilt.intersection(node.parents):
                         _add(program, _build_node(Site(node, program, evaluator, observing)))
@@ -62,13 +68,19 @@ def build(
                         _check_data_alone(Site(node, program, evaluator, observing), unbuilt)
             if len(errors) > count or unbuilt.intersection(node.parents):
                 unbuilt.add(node.name)
+        for group in groups_of(graph):
+            if not any(node.name in unbuilt for node in group.summed):
+                kept = replace(group, dependants=[node for node in group.dependants if node.name not in unbuilt])
+                with collecting(errors):
+                    for variable in build_by_element(kept, lambda node: Site(node, program, evaluator, observing)):
+                        _add(program, variable)
         program.variables = {name: program.variables[name] for name in graph.nodes if name in program.variables}
         program.unused = evaluator.reader.unused()
         for batch in dataset.later if observing and not errors else ():
             with collecting(errors):
                 build_later(program, batch, _build_node)
         for given in dataset.revisions if observing else ():
-            if not (unbuilt - left_out).intersection(given.names):
+            if not (unbuilt - left_out | graph.summed).intersection(given.names):
                 with collecting(errors, f"the revision of {listing(given.names)}"):
                     add_revision(program, given)
     if observing and not unreadable:

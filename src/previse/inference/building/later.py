@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from previse.engines.terms.algebra import is_linear
-from previse.errors import located
+from previse.errors import DataError, located
 from previse.inference.binding.values import Value, shape_of
 from previse.inference.building.exact import observe_exactly
 from previse.inference.building.program import Program, Variable
@@ -31,6 +31,8 @@ def build_later(program: Program, batch: Dataset, build_node: Callable[[Site], V
         if not (moved or seen):
             continue
         with located(node.place):
+            if node.name in graph.mixed:
+                raise DataError("more data on it must be more rows of its table. Give it over=rows, or a column.")
             site, earlier = Site(node, program, evaluator, True), program.variables.get(node.name)
             is_reading = site.is_leaf and isinstance(node.definition, Outcome)
             fills = earlier is not None and not moved and (not is_reading or _fills_gaps(site, earlier))

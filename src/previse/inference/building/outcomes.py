@@ -21,13 +21,14 @@ from previse.inference.building.ranges import is_surely_within, require_likely_w
 from previse.inference.building.site import Site
 from previse.inference.data.tables import refuse_each
 from previse.language.distributions.base import Outcome
+from previse.language.distributions.cut import as_outcome
 
 
 def build_outcome(
     site: Site, laid_out: dict[str, Value] | None = None, observe: Callable[..., None] | None = None
 ) -> Variable:
     """A distribution with vector parameters brings them `laid_out` by element, and its own way to `observe`."""
-    outcome: Outcome = site.node.definition
+    outcome = as_outcome(site.node.definition)
     recorded = site.observing or all(map(site.evaluator.reader.has, site.evaluator.graph.records))
     has_data = recorded and site.data is not None and not np.isnan(site.data.flat).all()
     values = dict(laid_out or {})
@@ -52,6 +53,7 @@ def build_outcome(
             needed = seen if name in outcome.recording or (site.is_leaf and site.data is not None) else True
             parameters[name] = site.lay_out(value, name, needed & (name not in outcome.optional))
     raise_all(errors)
+    _require_room(site, parameters)
     if observed is not None:
         _refuse_conflicts(site, outcome, observed, parameters)
         (observe or partial(add_likelihood, site, outcome))(observed, parameters, np.flatnonzero(seen))
@@ -61,9 +63,19 @@ def build_outcome(
     doubtful_parameters(site, outcome, prediction.parameters, np.flatnonzero(~seen))
     if site.is_leaf:
         return Variable(site.node, site.axes, prediction, observed, prediction)
-    term = _as_quantile(site, outcome, prediction.parameters, ~seen)
+    term = as_uncertain(site, outcome, prediction.parameters, ~seen)
     term = term if observed is None else apply("where", seen * 1.0, observed, term)
     return Variable(site.node, site.axes, term, observed)
+
+
+def _require_room(site: Site, parameters: dict[str, Any]) -> None:
+    lower, upper = (parameters.get(name, np.nan) for name in ("lower", "upper"))
+    if not isinstance(lower, Term) and not isinstance(upper, Term):
+        refuse_each(
+            np.broadcast_to(lower >= upper, site.size),
+            lambda k: f"{at_element(site.axes, k)}lower must be below upper. Correct one of them.",
+            ModelError,
+        )
 
 
 def _refuse_conflicts(site: Site, outcome: Outcome, observed: Array, parameters: dict[str, Any]) -> None:
@@ -81,7 +93,7 @@ def _refuse_conflicts(site: Site, outcome: Outcome, observed: Array, parameters:
 
 
 def doubtful_parameters(
-    site: Site, outcome: Outcome, parameters: dict[str, Any], at: Array, elements: Array | None = None
+    site: Site, outcome: Outcome, parameters: dict[str, Any], at: Array | None, elements: Array | None = None
 ) -> list[str]:
     """The uncertain parameters that could leave their range, having checked that this is very unlikely.
 
@@ -91,6 +103,7 @@ def doubtful_parameters(
     for name, domain in outcome.domains.items():
         quantity = parameters.get(name)
         if isinstance(quantity, Term) and not is_surely_within(quantity, domain):
+            at = np.arange(site.size) if at is None else at
             require_likely_within(site, name, take(quantity, at), domain, at if elements is None else elements)
             doubtful.append(name)
     return doubtful
@@ -106,6 +119,9 @@ def add_likelihood(site: Site, outcome: Outcome, observed: Array, parameters: di
     def log_density(**arguments: Any) -> Any:
         with np.errstate(all="ignore"):
             logs = outcome.log_density(y, **arguments)
+        for name, inside in (("lower", "greater_equal"), ("upper", "less_equal")):
+            if isinstance(arguments.get(name), Term):
+                logs = apply("where", apply(inside, y, arguments[name]), logs, -np.inf)
         for name in doubtful:
             domain = outcome.domains[name]
             logs = apply("where", (arguments[name] >= domain.lower) & (arguments[name] <= domain.upper), logs, -np.inf)
@@ -115,13 +131,13 @@ def add_likelihood(site: Site, outcome: Outcome, observed: Array, parameters: di
     site.program.likelihoods.append(Likelihood(site.node, site.axes, elements, arguments, log_density))
 
 
-def _as_quantile(site: Site, outcome: Outcome, parameters: dict[str, Any], unseen: Array) -> Any:
+def as_uncertain(site: Site, outcome: Outcome, parameters: dict[str, Any], unseen: Array) -> Any:
     """An unobserved node that others depend on is its own quantile at a new, independent normal score."""
     family, arguments = outcome.family(**parameters)
-    scores = site.assembly.latents(site.size, unseen)
+    scores = site.assembly.latents(len(unseen), unseen)
     site.assembly.prior.normal(take(scores, np.flatnonzero(unseen)), 1.0)
     support = outcome.support
     quantile = Operation(
-        "quantile", partial(quantile_at_score, family), positive=support.lower >= 0, jumps=support.whole
+        "quantile", partial(quantile_at_score, family), positive=support.lower >= 0, jumps=support.whole, owner=support
     )
     return apply(quantile, scores, *arguments)

@@ -4,7 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
+from functools import cached_property
+from typing import Any, Protocol
+
+import numpy as np
 
 from previse.engines.arrays import Array
 from previse.engines.marginals.marginal import Marginal
@@ -24,6 +27,28 @@ class Prediction:
     parameters: dict[str, Any]
 
 
+class Joint(Protocol):
+    """Nodes whose elements are not independent given their parameters, and so are drawn together."""
+
+    @property
+    def terms(self) -> list[Any]: ...
+
+    def draw(self, values: list[Any], count: int, rng: np.random.Generator) -> dict[str, Array]:
+        """By name, element and draw, from draws of the terms."""
+
+
+class Deferred(Prediction):
+    """A prediction whose parameters are worked out only if they are asked for."""
+
+    def __init__(self, distribution: Outcome, make: Callable[[], dict[str, Any]]) -> None:
+        self.__dict__.update(distribution=distribution, _make=make)
+
+    @cached_property
+    def parameters(self) -> dict[str, Any]:
+        with np.errstate(all="ignore"):
+            return self.__dict__["_make"]()
+
+
 @dataclass(frozen=True)
 class Variable:
     """A node or derived quantity. `observed` has NaN for each element that was not."""
@@ -36,6 +61,13 @@ class Variable:
     prediction: Prediction | None = None
     #: The prior means and sds, where they were stated outright.
     stated: tuple[Any, Any] | None = None
+    joint: Joint | None = None
+    #: For a discrete node. They are its last axis, whose elements are their indicators.
+    states: list[Any] | None = None
+
+    @property
+    def plates(self) -> Axes:
+        return self.axes if self.states is None else self.axes[:-1]
 
 
 @dataclass(frozen=True)
@@ -80,6 +112,8 @@ class Program:
     evaluator: Evaluator
     #: Whether exact observations are only listed in `readings`, and not imposed.
     loose: bool = False
+    #: Whether Gaussian readings are kept as likelihoods, like any others.
+    all_sources: bool = False
     assembly: Assembly = field(default_factory=Assembly)
     variables: dict[str, Variable] = field(default_factory=dict)
     likelihoods: list[Likelihood] = field(default_factory=list)

@@ -9,13 +9,13 @@ from scipy import special
 
 from previse.engines.arrays import Array
 from previse.engines.terms.algebra import is_positive
-from previse.engines.terms.term import Curve, Reduction, Term, walk
+from previse.engines.terms.term import Curve, Reduction, Term, linear_leaves, walk
 from previse.engines.terms.traversal import evaluate_at
-from previse.errors import ModelError
+from previse.errors import IncoherentError, ModelError
 from previse.inference.binding.values import at_element
 from previse.inference.building.site import Site, is_missing
 from previse.inference.data.tables import refuse_each
-from previse.language.distributions.base import Domain
+from previse.language.distributions.base import CHANCE, Domain
 
 #: The prior is probed out to about this many sds.
 _PROBED = 4.4
@@ -44,6 +44,8 @@ def _is_chance(quantity: Any, budget: int = 12) -> bool:
     arguments: tuple[Any, ...] = quantity.arguments
     match quantity.operation.name:
         case "expit" | "ndtr":
+            return True
+        case "quantile" if quantity.operation.owner == CHANCE:
             return True
         case "marginal":
             return bool(quantity.operation.owner.bounds[0] >= 0 and quantity.operation.owner.bounds[1] <= 1)
@@ -81,3 +83,12 @@ def require_likely_within(site: Site, name: str, quantity: Term, domain: Domain,
             f"{name} must be {domain.description}, but the prior lets it be {values[outside][0]:.3g}. "
             f"Give the nodes in it {advice}."
         )
+
+
+def require_whole(total: Any, what: str) -> None:
+    """Chances must sum to one whatever their nodes are, which a few values of those will show."""
+    width = max((leaf.forms.shape[1] for leaf in linear_leaves(total)), default=0)
+    values = np.ravel(evaluate_at(total, np.random.default_rng(0).uniform(-0.5, 0.5, (width, 3))))
+    wrong = values[abs(values - 1) > 1e-6]
+    if len(wrong):
+        raise IncoherentError(f"{what} can sum to {wrong[0]:.4g}, not 1. Write them as [1 - p, p], or with softmax.")

@@ -37,7 +37,7 @@ class Site:
         self.over: Axes | None = None if over is None else evaluator.plates(over, evaluator.rows_near(node.name))
         evaluator.crossed = self.over or ()
         self.axes: Axes = ()
-        self.data = self._find_data()
+        self.data = None if node.name in evaluator.graph.summed else self._find_data()
 
     def _find_data(self) -> Value | None:
         node, reader = self.node, self.evaluator.reader

@@ -12,6 +12,7 @@ from previse.errors import ImpossibleEvidenceError, ModelError, PreviseError, To
 from previse.inference.binding.values import shape_of
 from previse.inference.case import Case
 from previse.inference.conditional.blocks import Block, own_data
+from previse.inference.conditional.products import ProductPass, product_pass
 from previse.inference.discrete.propagated import Attached, Entered
 from previse.inference.discrete.tables import Tables
 from previse.inference.solution import Solution
@@ -28,6 +29,7 @@ class ByState:
     cases: dict[tuple[int, ...], Case]
     solutions: dict[tuple[int, ...], Solution]
     log_evidence: Array
+    products: ProductPass | None = None
 
     def attached(self, tables: Tables) -> Attached:
         return [tables.nodes[each.name].variable for each in self.block.partition], self.log_evidence
@@ -35,11 +37,10 @@ class ByState:
 
 def solve_by_state(case: Case, block: Block, entered: Entered, observing: bool) -> ByState:
     """`entered` holds the discrete findings, which may rule some states out."""
-    if case.method == "single-pass" and block.partition:
-        raise ModelError(f"a single pass cannot weigh the states of {block.partition[0].name}. Leave the method out.")
     chances = entered.joint([each.variable for each in block.partition]) if block.partition else np.ones(())
     cases, solutions, log_evidence = {}, {}, np.full(chances.shape, -np.inf)
     refusal: PreviseError | None = None
+    by_products = case.method == "single-pass" and observing and np.count_nonzero(chances) > 1
     for number, state in enumerate(each for each in np.ndindex(chances.shape) if chances[each] > 0):
         graph = block.graph_in(state, entered.tables)
         part = replace(
@@ -52,6 +53,9 @@ def solve_by_state(case: Case, block: Block, entered: Entered, observing: bool) 
             raise ModelError(
                 f"{listing(revised)} depends on discrete nodes, so it cannot take a Revision. Give the data behind it."
             )
+        if by_products:
+            cases[state] = part
+            continue
         try:
             with located(f"with {block.describe(state)}") if block.partition else nullcontext():
                 solution = part.solve() if observing else part.solve_prior()
@@ -61,6 +65,11 @@ def solve_by_state(case: Case, block: Block, entered: Entered, observing: bool) 
                     cases[state], solutions[state] = part, solution
         except ImpossibleEvidenceError as error:
             refusal = error
+    if by_products:
+        with np.errstate(all="ignore"):
+            found = product_pass(list(cases.values()), chances[chances > 0], list(map(block.describe, cases)))
+        log_evidence[chances > 0] = found.log_weights
+        return ByState(block, cases, dict(zip(cases, found.priors, strict=True)), log_evidence, found)
     if not solutions:
         raise refusal or ImpossibleEvidenceError(
             f"no state allows the data on {listing([each.name for each in block.nodes])}. Check them."

@@ -26,7 +26,6 @@ from previse.inference.binding.evaluation import Evaluator
 from previse.inference.data.dataset import Dataset, Reader
 from previse.inference.data.labels import text_of
 from previse.language.distributions import Discrete, Factor, NoisyOr
-from previse.language.distributions.discrete import Tabulated
 from previse.language.expressions import Expression
 from previse.language.graph import UNREADABLE, Graph, Node
 
@@ -101,7 +100,7 @@ def build_tables(graph: Graph, whole_gates: bool = False) -> Tables:
     builder = _Builder(graph, whole_gates)
     errors: list[PreviseError] = []
     for node in graph.parents_first:
-        if isinstance(node.definition, Tabulated):
+        if node.name in graph.network:
             with collecting(errors, node.place):
                 builder.add(node)
         elif node.definition is UNREADABLE:
@@ -133,7 +132,8 @@ class _Builder:
             built.nodes[node.name] = States(node.name, self._gates(stated), stated.states)
         elif isinstance(stated, Discrete):
             parents = self._parents(stated.given or [])
-            table = self._normalised(node.name, self._nested(stated.probs, [*parents, own]), parents)
+            table, rounded = normalised(self._nested(stated.probs, [*parents, own]), parents)
+            built.rounded += [node.name] * rounded
             built.add_variable([each.variable for each in parents], table)
 
     def _parents(self, given: list[Expression]) -> list[States]:
@@ -144,11 +144,8 @@ class _Builder:
     def _number(self, value: Any) -> float:
         if isinstance(value, int | float):
             return float(value)
-        graph = self._evaluator.graph
-        if isinstance(value, Expression) and (graph.data_in(value) or graph.nodes_behind(value)):
-            raise ModelError(
-                f"{value!r} is not a fixed number. A table's entries are known; Bernoulli takes an uncertain chance."
-            )
+        if self._evaluator.graph.nodes_behind(value):
+            raise ModelError(f"{value!r} is not a number. To make a table depend on a node, list the node in given=.")
         found = self._evaluator.number(value)
         if found.axes:
             raise ModelError("the table is nested more deeply than it has parents. List them in given=.")
@@ -160,42 +157,14 @@ class _Builder:
             return np.array(self._number(value))
         if isinstance(value, np.ndarray) and value.shape == shape:
             return value.astype(float, copy=False)
-        first = levels[0]
-        if isinstance(value, dict):
-            by_place = {first.find(key, ModelError): each for key, each in value.items()}
-            absent = [repr(state) for place, state in enumerate(first.states) if place not in by_place]
-            if absent:
-                raise ModelError(f"the table has nothing for {first.name} = {listing(absent)}. Cover every state.")
-            value = [by_place[place] for place in range(shape[0])]
-        if not isinstance(value, list | tuple | np.ndarray) or len(value) != shape[0]:
-            raise ModelError(
-                f"the table needs {shape[0]} entries where it goes by {first.name}. "
-                "Nest it by each parent in turn, and then by state."
-            )
-        return np.array(
-            [self._nested(each.tolist() if isinstance(each, np.generic) else each, levels[1:]) for each in value]
-        )
-
-    def _normalised(self, name: str, table: Array, parents: list[States]) -> Array:
-        sums = table.sum(axis=-1, keepdims=True)
-        miss = abs(sums - 1)
-        faulty = ~(miss[..., 0] <= _ROUNDING * min(table.shape[-1], 4) + 1e-9) | (table < 0).any(axis=-1)
-        if faulty.any():
-            row = np.unravel_index(np.argmax(faulty), faulty.shape)
-            where = ", ".join(f"{each.name} = {each.states[k]!r}" for each, k in zip(parents, row, strict=True))
-            raise IncoherentError(
-                f"its chances{f' given {where}' if where else ''} are {listing([f'{x:g}' for x in table[row]])}. "
-                "They must be 0 or more, and sum to 1."
-            )
-        self.built.rounded += [name] * bool(miss.max() > 1e-9)
-        return table / sums
+        return np.array([self._nested(each, levels[1:]) for each in by_state(value, levels[0])])
 
     def _gates(self, stated: NoisyOr) -> int:
         """Each gate is on if the one before it is, or if its own cause brings it about."""
         chances = [self._number(each) for each in (stated.leak, *stated.causes.values())]
         if not all(0 <= each <= 1 for each in chances):
             raise IncoherentError("its chances and its leak must lie between 0 and 1. Correct them.")
-        causes = [self._cause(key) for key in stated.causes]
+        causes = [cause_of(key, self.built) for key in stated.causes]
         self._parents([Expression("node", cause.name) for cause, _ in causes])
         if self._whole_gates and len(causes) > _MOST_CAUSES:
             raise TooLargeError(
@@ -209,14 +178,46 @@ class _Builder:
             parents.append(cause.variable)
         return self.built.add_variable(parents, np.stack([off, 1 - off], -1))
 
-    def _cause(self, key: Any) -> tuple[States, int]:
-        if isinstance(key, Expression) and key.name == "equal" and isinstance(key.arguments[0], Expression):
-            cause = self.built.node(key.arguments[0].name)
-            return cause, cause.find(key.arguments[1], ModelError)
-        cause = self.built.node(key.name if isinstance(key, Expression) and key.kind == "node" else repr(key))
-        on = [place for text, place in cause.places.items() if text.casefold() in ("yes", "true", "1")]
-        if len(on) != 1 or len(cause.states) != 2:
-            raise ModelError(
-                f"say which state of {cause.name} is the cause, as in {{{cause.name} == {cause.states[-1]!r}: 0.9}}."
-            )
-        return cause, on[0]
+
+def by_state(value: Any, first: States) -> list[Any]:
+    """One level of a table, in state order."""
+    if isinstance(value, dict):
+        by_place = {first.find(key, ModelError): each for key, each in value.items()}
+        absent = [repr(state) for place, state in enumerate(first.states) if place not in by_place]
+        if absent:
+            raise ModelError(f"the table has nothing for {first.name} = {listing(absent)}. Cover every state.")
+        value = [by_place[place] for place in range(len(first.states))]
+    if not isinstance(value, list | tuple | np.ndarray) or len(value) != len(first.states):
+        raise ModelError(
+            f"the table needs {len(first.states)} entries where it goes by {first.name}. "
+            "Nest it by each parent in turn, and then by state."
+        )
+    return [each.tolist() if isinstance(each, np.generic) else each for each in value]
+
+
+def normalised(table: Array, parents: list[States]) -> tuple[Array, bool]:
+    """The table with each row summing to one, and whether any had missed that by rounding."""
+    sums = table.sum(axis=-1, keepdims=True)
+    miss = abs(sums - 1)
+    faulty = ~(miss[..., 0] <= _ROUNDING * min(table.shape[-1], 4) + 1e-9) | (table < 0).any(axis=-1)
+    if faulty.any():
+        row = np.unravel_index(np.argmax(faulty), faulty.shape)
+        where = ", ".join(f"{each.name} = {each.states[k]!r}" for each, k in zip(parents, row, strict=True))
+        raise IncoherentError(
+            f"its chances{f' given {where}' if where else ''} are {listing([f'{x:g}' for x in table[row]])}. "
+            "They must be 0 or more, and sum to 1."
+        )
+    return table / sums, bool(miss.max() > 1e-9)
+
+
+def cause_of(key: Any, tables: Tables) -> tuple[States, int]:
+    if isinstance(key, Expression) and key.name == "equal" and isinstance(key.arguments[0], Expression):
+        cause = tables.node(key.arguments[0].name)
+        return cause, cause.find(key.arguments[1], ModelError)
+    cause = tables.node(key.name if isinstance(key, Expression) and key.kind == "node" else repr(key))
+    on = [place for text, place in cause.places.items() if text.casefold() in ("yes", "true", "1")]
+    if len(on) != 1 or len(cause.states) != 2:
+        raise ModelError(
+            f"say which state of {cause.name} is the cause, as in {{{cause.name} == {cause.states[-1]!r}: 0.9}}."
+        )
+    return cause, on[0]

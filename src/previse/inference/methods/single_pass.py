@@ -61,7 +61,7 @@ def source_increments(program: Program) -> tuple[Ledger, list[str], list[tuple[S
         except SourceFailure as failure:
             raise bound.explain(failure) from None
         passed.append((group, replace(prior, mean=np.where(flat[:, None], np.nan, prior.mean)), increment))
-        ledger.log_factors.append(log_factor)
+        ledger.log_factors.append(float(log_factor.sum()))
         raising += [likelihood.namer(row) for row in _raising(increment, group.first_row)]
     numbers = projection.parameters([increment for _, _, increment in passed])
     ledger.add(

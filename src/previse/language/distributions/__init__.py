@@ -1,27 +1,46 @@
 """The kinds of node. A class that is listed here can be named in a model file and is exported as `pv.Name`."""
 
-from previse.language.distributions.continuous import StudentT
-from previse.language.distributions.counts import Bernoulli, Binomial, NegativeBinomial, Poisson
+from previse.language.distributions.continuous import (
+    Beta,
+    Dirichlet,
+    HalfCauchy,
+    HalfNormal,
+    LogUniform,
+    Rician,
+    StudentT,
+    Uniform,
+)
+from previse.language.distributions.counts import Bernoulli, Binomial, Multinomial, NegativeBinomial, Poisson
 from previse.language.distributions.discrete import Discrete, Factor, NoisyOr
-from previse.language.distributions.lifetimes import Exponential, PiecewiseExponential, Weibull
+from previse.language.distributions.lifetimes import Exponential, Gamma, LogNormal, PiecewiseExponential, Weibull
 from previse.language.distributions.second_order import Beliefs, Field, Flat, Groups, Normal, Pairs
 
 __all__ = [
     "Beliefs",
     "Bernoulli",
+    "Beta",
     "Binomial",
+    "Dirichlet",
     "Discrete",
     "Exponential",
     "Factor",
     "Field",
     "Flat",
+    "Gamma",
     "Groups",
+    "HalfCauchy",
+    "HalfNormal",
+    "LogNormal",
+    "LogUniform",
+    "Multinomial",
     "NegativeBinomial",
     "NoisyOr",
     "Normal",
     "Pairs",
     "PiecewiseExponential",
     "Poisson",
+    "Rician",
     "StudentT",
+    "Uniform",
     "Weibull",
 ]

@@ -96,6 +96,32 @@ class Outcome(Distribution):
         family, arguments = self.family(**parameters)
         return apply(Operation("custom", family.sf), threshold, *arguments)
 
+    def ends(self, **parameters: Any) -> tuple[Any, Any]:
+        """The least and the greatest value."""
+        return self.support.lower, self.support.upper
+
     def conflicts(self, y: Array, **known: Array) -> Iterator[tuple[Array, str]]:
         """Rows whose values the known parameters rule out, and why, as a format string over their names."""
         return iter(())
+
+
+class Continuous(Outcome):
+    """`lower` and `upper` cut the distribution off. `ordered` keeps only values that rise along the last axis."""
+
+    _: KW_ONLY
+    lower: Any = None
+    upper: Any = None
+    ordered: Any = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not isinstance(self.ordered, bool | None):
+            raise ModelError("ordered= is True or False.")
+
+    @property
+    def parameters(self) -> dict[str, Any]:
+        return {name: value for name, value in super().parameters.items() if name != "ordered"}
+
+    @property
+    def is_cut(self) -> bool:
+        return bool(self.present("lower", "upper"))

@@ -74,6 +74,14 @@ class Bernoulli(Outcome):
         return "bernoulli", (p,)
 
 
+class Multinomial(Binomial):
+    """How `n` trials fell among the cells of the last axis, with the chances `p`. One cell alone is binomial."""
+
+    def log_density(self, y: Array, n: Any, p: Any) -> Any:
+        """Each cell's share of its row's."""
+        return _times_log(y, p) - special.gammaln(y + 1) + apply("times", y, special.gammaln(n + 1) / n)
+
+
 class NegativeBinomial(Outcome):
     """An overdispersed count, with variance mean + mean²/dispersion."""
 

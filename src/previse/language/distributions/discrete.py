@@ -15,13 +15,6 @@ from previse.language.expressions import Expression
 class Tabulated(Distribution):
     """A node of the discrete network."""
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if self.over is not None:
-            raise ModelError(
-                f"{type(self).__name__} takes no over=. Give each element a node, or use update_each for many cases."
-            )
-
     def _listed(self, name: str) -> list[Any]:
         """An argument as a list, which it then stays."""
         value = getattr(self, name)
@@ -93,6 +86,8 @@ class Factor(Tabulated):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        if self.over is not None:
+            raise ModelError("Factor takes no over=. Give each element a factor of its own.")
         self._require_nodes(self._listed("given"))
         object.__setattr__(
             self, "given", [Expression("node", each) if isinstance(each, str) else each for each in self.given]

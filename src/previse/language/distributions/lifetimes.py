@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 from scipy.special import gammainc
 
-from previse.engines.arrays import Array
+from previse.engines.arrays import LOG_2PI, Array
 from previse.engines.terms.algebra import apply, fold
 from previse.engines.terms.operations import Operation
 from previse.errors import ModelError
-from previse.language.distributions.base import FLAG, NOT_NEGATIVE, POSITIVE, Outcome
+from previse.language.distributions.base import FLAG, NOT_NEGATIVE, POSITIVE, REAL, Continuous
 
 _RECORDS = {"event": FLAG, "censored": FLAG, "entry": NOT_NEGATIVE}
 
@@ -22,12 +22,12 @@ def endings(y: Array, event: Any = None, censored: Any = None, until: Any = None
     """1 where a unit failed at exactly y; and the end of the interval in which it failed instead, or infinity."""
     flag = event if censored is None else 1 - censored
     if until is None:
-        return np.broadcast_to(1.0 if flag is None else flag, len(y)), np.full(len(y), np.inf)
+        return np.broadcast_to(1.0 if flag is None else flag, y.size), np.full(y.size, np.inf)
     failed = np.where(np.isfinite(until), until == y, 0.0 if flag is None else flag)
     return failed, np.where(until > y, until, np.inf)
 
 
-class Lifetime(Outcome):
+class Lifetime(Continuous):
     """A time to failure.
 
     `censored` is true, or `event` false, where the unit was still surviving then. `until` says that it failed
@@ -45,6 +45,8 @@ class Lifetime(Outcome):
     def __post_init__(self) -> None:
         super().__post_init__()
         self.require_one("event", "censored", optional=True)
+        if self.is_cut and self.present(*self.recording):
+            raise ModelError("lower= and upper= do not go with censoring. For a late start, use entry=.")
 
     def log_hazard(self, time: Array, *arguments: Any, **parameters: Any) -> Any:
         raise NotImplementedError
@@ -132,6 +134,68 @@ class Weibull(Lifetime):
         yield (y == 0) & (failed == 1) & (known.get("shape", 0.0) != 1), "a Weibull lifetime cannot end at exactly 0"
 
 
+class _ByDensity(Lifetime):
+    """A lifetime whose density is simpler than its hazard."""
+
+    def _log_density(self, y: Array, *arguments: Any, **parameters: Any) -> Any:
+        raise NotImplementedError
+
+    def log_hazard(self, time: Array, **parameters: Any) -> Any:
+        return self._log_density(time, **parameters) + self.cumulative_hazard(time, **parameters)
+
+    def log_density(self, y: Array, *arguments: Any, **parameters: Any) -> Any:
+        recorded = parameters.keys() & set(self.recording)
+        return (super().log_density if recorded else self._log_density)(y, **parameters)
+
+
+class Gamma(_ByDensity):
+    """A positive quantity with mean shape/rate."""
+
+    shape: Any
+    rate: Any = None
+    domains = {"shape": POSITIVE, "rate": POSITIVE} | _RECORDS
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.rate is None:
+            raise ModelError("Gamma needs a rate, which is one over the scale. Add rate=.")
+
+    def _log_density(self, y: Array, shape: Any, rate: Any) -> Any:
+        constant = shape * apply("log", rate) - apply("gammaln", shape)
+        return constant + apply("times", shape - 1, apply("log", y)) - rate * y
+
+    def cumulative_hazard(self, time: Array, shape: Any, rate: Any) -> Any:
+        return -apply("log_gamma_above", shape, rate * time)
+
+    def moments(self, shape: Any, rate: Any) -> tuple[Any, Any]:
+        return shape / rate, shape / rate**2.0
+
+    def scipy(self, shape: Any, rate: Any) -> tuple[str, tuple[Any, ...]]:
+        return "gamma", (shape, 0.0, 1 / rate)
+
+
+class LogNormal(_ByDensity):
+    """Its logarithm is normal, with mean `mu` and sd `sigma`."""
+
+    mu: Any
+    sigma: Any
+    domains, support = {"mu": REAL, "sigma": POSITIVE} | _RECORDS, POSITIVE
+
+    def _log_density(self, y: Array, mu: Any, sigma: Any) -> Any:
+        log_y = apply("log", y)
+        return -0.5 * (apply("square", (log_y - mu) / sigma) + LOG_2PI) - apply("log", sigma) - log_y
+
+    def cumulative_hazard(self, time: Array, mu: Any, sigma: Any) -> Any:
+        return -apply("log_ndtr", (mu - np.log(time)) / sigma)
+
+    def moments(self, mu: Any, sigma: Any) -> tuple[Any, Any]:
+        spread = sigma * sigma
+        return apply("exp", mu + spread / 2), apply("expm1", spread) * apply("exp", 2 * mu + spread)
+
+    def scipy(self, mu: Any, sigma: Any) -> tuple[str, tuple[Any, ...]]:
+        return "lognorm", (sigma, 0.0, apply("exp", mu))
+
+
 class PiecewiseExponential(Lifetime):
     """A lifetime whose hazard changes at the times `cuts`. The last axis of `rate` has one rate for each piece.
 
@@ -142,6 +206,11 @@ class PiecewiseExponential(Lifetime):
     cuts: Any
 
     domains = _RECORDS
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.is_cut or self.ordered:
+            raise ModelError("a piecewise lifetime takes no lower=, upper= or ordered=. For a late start, use entry=.")
 
     def cumulative_hazard(self, time: Array, **parameters: Any) -> Any:
         pieces = _pieces(*parameters.values())

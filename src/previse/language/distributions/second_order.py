@@ -9,7 +9,7 @@ from previse.engines.arrays import LOG_2PI, Array
 from previse.engines.marginals.families import MARGINALS
 from previse.engines.terms.algebra import apply
 from previse.errors import ModelError, suggestion
-from previse.language.distributions.base import POSITIVE, REAL, Distribution, Outcome
+from previse.language.distributions.base import POSITIVE, REAL, Continuous, Distribution
 from previse.language.expressions import col
 from previse.language.statements import Statement
 
@@ -125,7 +125,7 @@ class Beliefs(Distribution):
         return bool(self.present("residual_sd", "residual_cov"))
 
 
-class Normal(Outcome):
+class Normal(Continuous):
     """A Gaussian. An sd of 0 is exact, and a precision of 0 is no information."""
 
     mean: Any
@@ -139,12 +139,17 @@ class Normal(Outcome):
     def __post_init__(self) -> None:
         super().__post_init__()
         self.require_one("sd", "cov", "precision")
+        if self.sd is None and (self.is_cut or self.ordered):
+            raise ModelError("lower=, upper= and ordered= go with sd=, not with cov= or precision=.")
 
     def log_density(self, y: Array, mean: Any, sd: Any) -> Any:
         return -0.5 * (apply("square", (y - mean) / sd) + LOG_2PI) - apply("log", sd)
 
     def moments(self, mean: Any, sd: Any) -> tuple[Any, Any]:
         return mean, sd * sd
+
+    def scipy(self, mean: Any, sd: Any) -> tuple[str, tuple[Any, ...]]:
+        return "norm", (mean, sd)
 
 
 class Flat(Distribution):

@@ -1,0 +1,1 @@
+"""Discrete nodes that are summed out within a source: by element, or along a chain."""
