@@ -14,6 +14,8 @@ WORKLOADS = [
     ["analysis.py"],
     ["discrete_networks.py"],
     ["discrete_networks.py", "large"],
+    ["linear_chains.py"],
+    ["markov_chains.py"],
 ]
 
 if __name__ == "__main__":

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from previse.api.model import Model, load, parse
     from previse.api.posterior import Posterior, pool
     from previse.api.quantity import Quantity
+    from previse.api.streaming import Filter
     from previse.files.inputs import read_table
     from previse.language.distributions import *
     from previse.language.distributions.custom import LogDensity
@@ -37,6 +38,7 @@ _HOMES = {
     "api.model": ("Model", "load", "parse"),
     "api.posterior": ("Posterior", "pool"),
     "api.quantity": ("Quantity",),
+    "api.streaming": ("Filter",),
     "files.inputs": ("read_table",),
     "language.distributions.custom": ("LogDensity",),
     "language.evidence": ("Likelihood", "Revision"),

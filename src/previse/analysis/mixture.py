@@ -1,8 +1,9 @@
-"""Beliefs about a block, as a mixture over the states of its partition."""
+"""Beliefs as a mixture of solutions."""
 
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 
@@ -16,22 +17,31 @@ from previse.inference.conditional.by_state import ByState
 from previse.inference.discrete.propagated import Entered
 from previse.inference.solution import MOST_COVARIED, Solution, pick
 from previse.results.estimates import Estimates
+from previse.results.plan import Plan
 
 
 class Mixture(Solution):
-    """Answers by name, as one solution does. `entered` holds all the evidence, this block's included."""
+    """Answers by name, as one solution does."""
 
-    def __init__(self, solved: ByState, entered: Entered) -> None:
-        self.variables = [each.variable for each in solved.block.partition]
-        chances = entered.joint(self.variables) if self.variables else np.ones(())
-        self.states = [state for state in solved.solutions if chances[state] > 0]
-        self.parts = [solved.solutions[state] for state in self.states]
-        self.cases = [solved.cases[state] for state in self.states]
-        self.weights = np.array([chances[state] for state in self.states])
-        program, self._estimates = self.parts[0].program, {}
-        self.program = replace(
-            program, variables={name: replace(each, stated=None) for name, each in program.variables.items()}
-        )
+    def __init__(self, parts: list[Solution], weights: Array) -> None:
+        self.parts, self.weights, self._estimates = parts, weights, {}
+        variables = {name: replace(each, stated=None) for name, each in parts[0].program.variables.items()}
+        self.program = replace(parts[0].program, variables=variables)
+
+    def draw_nodes(self, names: list[str], count: int, rng: np.random.Generator) -> list[Array]:
+        return self.draw_within(rng.choice(len(self.parts), count, p=self.weights / self.weights.sum()), names, rng)
+
+    def draw_within(self, place: Array, names: list[str], rng: np.random.Generator) -> list[Array]:
+        """`place` says which part each draw is from."""
+        drawn = [np.empty((size_of(self.program.variables[name].axes), len(place))) for name in names]
+        for k in np.unique(place):
+            for whole, own in zip(drawn, self.parts[k].draw_nodes(names, int(np.sum(place == k)), rng), strict=True):
+                whole[:, place == k] = own
+        return drawn
+
+    @cached_property
+    def plan(self) -> Plan:
+        return self.parts[int(self.weights.argmax())].plan
 
     def estimates(self, name: str) -> Estimates:
         if name not in self._estimates:
@@ -102,7 +112,24 @@ class Mixture(Solution):
         return high.reshape(len(elements), len(chances))
 
 
-class ProductMixture(Mixture):
+def parts_of(solution: Solution) -> tuple[list[Solution], Array]:
+    return (solution.parts, solution.weights) if isinstance(solution, Mixture) else ([solution], np.ones(1))
+
+
+class StateMixture(Mixture):
+    """Over the states of a partition. `entered` holds all the evidence, this block's included."""
+
+    def __init__(self, solved: ByState, entered: Entered) -> None:
+        self.variables = [each.variable for each in solved.block.partition]
+        chances = entered.joint(self.variables) if self.variables else np.ones(())
+        self.states = [state for state in solved.solutions if chances[state] > 0]
+        self.cases = [solved.cases[state] for state in self.states]
+        super().__init__(
+            [solved.solutions[state] for state in self.states], np.array([chances[s] for s in self.states])
+        )
+
+
+class ProductMixture(StateMixture):
     """After a single pass, which revises the moments over all the states and leaves none within each."""
 
     def __init__(self, solved: ByState, entered: Entered) -> None:

@@ -10,13 +10,14 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from previse.analysis.mixture import Mixture, ProductMixture, only_moments
+from previse.analysis.mixture import ProductMixture, StateMixture, only_moments
 from previse.analysis.planned import as_rows, outcome_node, plan_rows
 from previse.api.arguments import tail_chances
+from previse.api.chains import quantity_of
 from previse.api.decisions import rank_for_states
 from previse.api.network import NetworkPosterior
 from previse.api.posterior import Posterior, plain_estimates
-from previse.api.quantity import Quantity, quantity_of
+from previse.api.quantity import Quantity
 from previse.engines.arrays import Array
 from previse.errors import ModelError, listing, suggestion
 from previse.inference.binding.values import size_of
@@ -28,7 +29,7 @@ from previse.inference.discrete.entry import enter
 from previse.inference.discrete.propagated import Attached, Entered
 from previse.inference.discrete.tables import States, Tables
 from previse.inference.simulation import shaped_draws
-from previse.inference.solution import UnknownName
+from previse.inference.solution import Solution, UnknownName
 from previse.inference.summary import count_observed, summarise
 from previse.language.expressions import Expression, normalise
 from previse.language.structure import Structure
@@ -51,7 +52,9 @@ class ConditionalPosterior(NetworkPosterior):
         self._require_apart(alone)
         self._entered = Entered(alone.tables, alone.findings, self._attached(alone.tables))
         self._marginals = self._entered.marginals
-        self._mixtures = [(ProductMixture if each.products else Mixture)(each, self._entered) for each in self._solved]
+        self._mixtures = [
+            (ProductMixture if each.products else StateMixture)(each, self._entered) for each in self._solved
+        ]
         self._homes = {name: each for each in self._mixtures for name in each.program.variables}
 
     def _require_apart(self, alone: Entered) -> None:
@@ -128,7 +131,7 @@ class ConditionalPosterior(NetworkPosterior):
             result[np.ix_(home == j, home == k)], result[np.ix_(home == k, home == j)] = between, between.T
         return result
 
-    def _joint_states(self, one: Mixture, other: Mixture) -> Array:
+    def _joint_states(self, one: StateMixture, other: StateMixture) -> Array:
         if not (one.variables and other.variables):
             return np.outer(one.weights, other.weights)
         union = list(dict.fromkeys(one.variables + other.variables))
@@ -137,6 +140,15 @@ class ConditionalPosterior(NetworkPosterior):
         places = tuple(_part_of(each, states[:, [union.index(v) for v in each.variables]]) for each in (one, other))
         np.add.at(result, places, joint[joint > 0])
         return result
+
+    def _with_chains(self) -> Solution:
+        found = [each for each in self._mixtures if each.program.evaluator.graph.chains]
+        if len(found) != 1:
+            raise ModelError(
+                "beside discrete nodes, a forecast needs one connected set of chains. Forecast each apart."
+            )
+        self._require_distributions()
+        return found[0]
 
     def _require_distributions(self) -> None:
         if any(each.products for each in self._solved):
@@ -161,13 +173,8 @@ class ConditionalPosterior(NetworkPosterior):
         for mixture in self._mixtures:
             variables, place = mixture.program.variables, _part_of(mixture, states[:, mixture.variables])
             names = [name for name in variables if not name.startswith("_")]
-            flat = {name: np.empty((size_of(variables[name].axes), len(states))) for name in names}
-            for k in np.unique(place):
-                for name, values in zip(
-                    names, mixture.parts[k].draw_nodes(names, int(np.sum(place == k)), rng), strict=True
-                ):
-                    flat[name][:, place == k] = values
-            drawn |= {name: shaped_draws(variables[name], each) for name, each in flat.items()}
+            found = zip(names, mixture.draw_within(place, names, rng), strict=True)
+            drawn |= {name: shaped_draws(variables[name], each) for name, each in found}
         return {name: drawn[name] for name in self}
 
     def _simulated_rows(self, draws: dict[str, Any]) -> Iterator[list[Any]]:
@@ -179,10 +186,10 @@ class ConditionalPosterior(NetworkPosterior):
         return (Posterior if name in self._homes else NetworkPosterior)._plain_draws(self, name, drawn)
 
     @cached_property
-    def _prior_mixtures(self) -> list[Mixture]:
+    def _prior_mixtures(self) -> list[StateMixture]:
         return ConditionalPosterior(self._case, observing=False)._mixtures
 
-    def _prior_mixture(self, block: int) -> Mixture:
+    def _prior_mixture(self, block: int) -> StateMixture:
         return self._prior_mixtures[block]
 
     def _summary(self, level: float | None = None, most: int | None = None) -> Summary:
@@ -215,6 +222,6 @@ class ConditionalPosterior(NetworkPosterior):
         return plain_estimates(self._homes[name], name) if name in self._homes else super()._plain(name)
 
 
-def _part_of(mixture: Mixture, states: Array) -> Array:
+def _part_of(mixture: StateMixture, states: Array) -> Array:
     places = {state: k for k, state in enumerate(mixture.states)}
     return np.array([places[tuple(row)] for row in states.tolist()], int)

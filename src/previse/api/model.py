@@ -27,7 +27,8 @@ from previse.language.structure import Structure
 from previse.language.writer import write_nodes
 
 if TYPE_CHECKING:
-    from previse.api.each import Posteriors
+    from previse.api.each.results import Posteriors
+    from previse.api.streaming import Filter
 
 
 class Model:
@@ -102,11 +103,28 @@ class Model:
         case = Case(self.graph, (load_data(data, self.graph),), method, seed, whole_number(ess, "ess"))
         return Posterior(case if self.graph.has_discrete else with_prior_baselines(case))
 
-    def update_each(self, cases: Any, shared: Any = None) -> Posteriors:
-        """One update of a discrete network for each row of a table, which may have gaps. `shared` holds for all."""
-        from previse.api.each import Posteriors
+    def update_each(
+        self, cases: Any, shared: Any = None, method: str = "auto", rng: Any = None, *, by: str | None = None,
+        ess: int = 2000,
+    ) -> Posteriors:  # fmt: skip
+        """One independent update for each case. `shared` holds for them all.
 
-        return Posteriors(self.graph, cases, shared)
+        `cases` is a mapping whose values have a leading axis of cases, or a table with a row for each. With `by`,
+        a case is all the rows that have one label in that column.
+        """
+        from previse.api.each.dispatch import update_each
+
+        seed = int(generator(rng, 0).integers(2**63))
+        base = Case(
+            self.graph, (load_data(shared, self.graph),), require_method(method), seed, whole_number(ess, "ess")
+        )
+        return update_each(base, cases, by)
+
+    def filter(self, shared: Any = None) -> Filter:
+        """A streaming filter for the model's chains. `shared` holds the inputs that are not columns of its rows."""
+        from previse.api.streaming import Filter
+
+        return Filter(Case(self.graph, (load_data(shared, self.graph),)))
 
     def factorisation(self) -> str:
         """The joint distribution as a product, such as "p(a) p(b | a)"."""

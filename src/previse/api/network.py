@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -12,6 +12,7 @@ import numpy as np
 from previse.analysis.information import worth_of_seeing
 from previse.api.arguments import generator, whole_number
 from previse.api.posterior import SHOWN, Posterior
+from previse.api.tracks import Chances
 from previse.errors import DataError, ModelError, listing
 from previse.files.inputs import load_data
 from previse.inference.case import Case
@@ -27,15 +28,6 @@ if TYPE_CHECKING:
     import pandas
 
 _COLUMNS = ["node", "state", "prior", "probability"]
-
-
-@dataclass(frozen=True, eq=False)
-class Chances:
-    """A discrete node's states, and their probabilities along the last axis."""
-
-    name: str
-    states: list[Any]
-    probs: np.ndarray
 
 
 class NetworkAnswers:

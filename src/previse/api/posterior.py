@@ -11,14 +11,17 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from previse.analysis.planned import plan_rows
+from previse.analysis.forecasting import forecast
+from previse.analysis.mixture import Mixture, parts_of
+from previse.analysis.planned import as_rows, plan_rows
 from previse.analysis.prediction import clean_runs, survival
 from previse.api import decisions
 from previse.api.algebra.moments import Moments
 from previse.api.arguments import generator, numbers, tail_chances, thresholds, whole_number
+from previse.api.chains import quantity_of
 from previse.api.diagnosis import Diagnosis
 from previse.api.frames import summary_frame
-from previse.api.quantity import Quantity, quantity_of
+from previse.api.quantity import Quantity
 from previse.api.targets import as_variable, single_target
 from previse.errors import ModelError, UnidentifiedError
 from previse.files.inputs import load_data
@@ -33,7 +36,7 @@ from previse.inference.data.dataset import Dataset
 from previse.inference.data.retraction import retract
 from previse.inference.simulation import shaped_draws, simulated_rows
 from previse.inference.solution import Solution
-from previse.inference.summary import count_observed, summarise
+from previse.inference.summary import count_observed, heading, summarise
 from previse.language.distributions.lifetimes import Lifetime
 from previse.language.expressions import Expression
 from previse.results.estimates import Summary
@@ -190,6 +193,20 @@ class Posterior:
         planned = plan_rows(self._case, self._solution, self._load(rows), node)
         return self._quantity(planned.solution, planned.as_variable())
 
+    def _with_chains(self) -> Solution:
+        return self._solution
+
+    def forecast(self, ahead: Any) -> Forecast:
+        """The chains and all that depends on them: some steps ahead, or at a table's later times and inputs."""
+        later = (
+            whole_number(ahead, "a number of steps")
+            if np.isscalar(ahead) and not isinstance(ahead, str)
+            else as_rows(self._load(ahead) or Dataset())
+        )
+        parts, weights = parts_of(self._with_chains())
+        found = [forecast(each, later) for each in parts]
+        return Forecast(found[0] if len(found) == 1 else Mixture(found, weights))
+
     def survival(self, times: Any, rows: Any = None, node: str | None = None) -> Quantity:
         """The chance of outliving each time, by planned row and time. Its mean is the predicted survival curve."""
         planned = plan_rows(self._case, self._solution, self._load(rows), node, Lifetime)
@@ -234,6 +251,9 @@ class Posterior:
         """The results, or one target, at each value of an input: a constant, or a parameter such as "rate.corr"."""
         return decisions.vary(self._case, name, values, target, None if level is None else tail_chances(level))
 
+    def _opening_lines(self) -> list[str]:
+        return tables.preamble(heading(self._solution.program))
+
     def _closing_lines(self) -> list[str]:
         program = self._solution.program
         if not any(each.observed is not None for each in program.variables.values()):
@@ -251,7 +271,7 @@ class Posterior:
         """What was observed, the table of `summary` with up to `most` rows of each node, and the plan."""
         summary = self._summary(level, most)
         table = tables.text_table(*tables.summary_cells(summary)).split("\n")
-        return tables.paragraphs(tables.preamble(summary), table, self._closing_lines())
+        return tables.paragraphs(self._opening_lines(), table, self._closing_lines())
 
     def __repr__(self) -> str:
         return self.to_text()
@@ -259,7 +279,7 @@ class Posterior:
     def _repr_html_(self) -> str:
         summary = self._summary(most=SHOWN)
         table = tables.html_table(*tables.summary_cells(summary))
-        return tables.html_lines(tables.preamble(summary)) + table + tables.html_lines(self._closing_lines())
+        return tables.html_lines(self._opening_lines()) + table + tables.html_lines(self._closing_lines())
 
     def _plain(self, name: str) -> dict[str, Any] | None:
         return plain_estimates(self._solution, name)
@@ -285,6 +305,26 @@ class Posterior:
             "observed": self._observed(),
             "unused": self._unused(),
         }
+
+
+class Forecast(Posterior):
+    """Beliefs at later times. It has the results of a posterior, but no data of its own."""
+
+    def __new__(cls, solution: Solution) -> Forecast:
+        return object.__new__(cls)
+
+    def __init__(self, solution: Solution) -> None:
+        self._solution, self._quantities = solution, {}
+
+    @property
+    def _case(self) -> Case:  # type: ignore[override]
+        raise ModelError("a forecast has no data of its own. Ask that of the posterior that it came from.")
+
+    def _summary(self, level: float | None = None, most: int | None = None) -> Summary:
+        return summarise(self._solution, None, None if level is None else tail_chances(level), most)
+
+    def _opening_lines(self) -> list[str]:
+        return ["Forecast."]
 
 
 def pool(posteriors: Iterable[Posterior]) -> Posterior:

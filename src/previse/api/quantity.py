@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from previse.analysis.mixture import Mixture
+from previse.analysis.filtering import innovations
+from previse.analysis.mixture import Mixture, parts_of
 from previse.analysis.prediction import chance_between
 from previse.api.arguments import tail_chances, thresholds
 from previse.engines.arrays import Array
@@ -16,6 +17,7 @@ from previse.inference.binding.indexing import find_labels, pick, plate_of
 from previse.inference.binding.values import Axes, Value, shape_of, size_of
 from previse.inference.data.labels import as_labels
 from previse.inference.solution import Solution
+from previse.results.estimates import Estimates
 from previse.views.tables import element_name, figure, html_table, text_table
 
 _SHOWN = 30
@@ -39,6 +41,11 @@ class Quantity:
         values.flags.writeable = False
         return values.reshape(self.shape) if self.axes else float(values[0])
 
+    @property
+    def estimates(self) -> Estimates:
+        """Of the whole node, with NaN where there is no answer."""
+        return self._solution.estimates(self.name)
+
     @cached_property
     def _estimates(self) -> Any:
         return self._solution.require_answer(self.name, slice(None) if self._picked is None else self._picked.flat)
@@ -50,7 +57,7 @@ class Quantity:
     @property
     def labels(self) -> Any:
         """A list; with crossed plates, a tuple of one list for each; and None for a single quantity."""
-        return _labels_of(self.axes)
+        return labels_of(self.axes)
 
     @cached_property
     def mean(self) -> Any:
@@ -77,6 +84,12 @@ class Quantity:
     def _error(self, which: int) -> Any:
         found = self._estimates
         return self._shaped(np.zeros(len(found.mean)) if found.errors is None else found.errors[which])
+
+    @cached_property
+    def innovations(self) -> Any:
+        """For readings on linear chains: each one's error when predicted from all before it, in sds."""
+        parts, weights = parts_of(self._solution)
+        return self._shaped(innovations(parts[weights.argmax()].program, self.name))
 
     def cov(self, other: Quantity | str | None = None) -> Any:
         """The covariance matrix of the elements, or of these (rows) with another node's (columns).
@@ -175,13 +188,9 @@ class StateQuantity(Quantity):
 
     @property
     def labels(self) -> Any:
-        return _labels_of(self.axes[:-1])
+        return labels_of(self.axes[:-1])
 
 
-def _labels_of(axes: Axes) -> Any:
+def labels_of(axes: Axes) -> Any:
     lists = tuple(axis.labels.values.tolist() for axis in axes)
     return lists[0] if len(lists) == 1 else lists or None
-
-
-def quantity_of(solution: Solution, name: str) -> Quantity:
-    return (Quantity if solution.program.variables[name].states is None else StateQuantity)(solution, name)

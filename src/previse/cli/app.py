@@ -72,6 +72,7 @@ def update(
     out: Out = None,
     as_json: AsJson = False,
     save: Annotated[Path | None, typer.Option(help="Save the posterior, to carry on from later.")] = None,
+    forecast: Annotated[int | None, typer.Option(help="Show the chains this many steps ahead instead.")] = None,
     retract: Annotated[Path | None, typer.Option(help="A table of rows to take back.")] = None,
     seed: Seed = None,
     ess: Annotated[int | None, typer.Option(help="Effective draws if sampling is needed; 2000 by default.")] = None,
@@ -85,7 +86,9 @@ def update(
     inputs.protect_inputs(save, [*(data or ()), *retracted, *([] if inputs.is_saved(model) else [model])])
     posterior = _posterior(model, data, encoding, out, see, method=method, rng=seed, ess=ess)
     posterior = posterior.retract(_tables(retracted, encoding)) if retract else posterior
-    printing.report_posterior(posterior, level, everything, out, as_json)
+    printing.report_posterior(
+        posterior if forecast is None else posterior.forecast(forecast), level, everything, out, as_json
+    )
     if save is not None:
         posterior.save(save)
 

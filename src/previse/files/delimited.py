@@ -14,11 +14,12 @@ from typing import Any
 import numpy as np
 
 from previse.errors import DataError
+from previse.files.station import as_station_table
 from previse.files.text import read_text, replacing
 from previse.inference.data.tables import Table, refuse_each
 from previse.language.expressions import normalise
 
-_SEPARATORS = ",;\t|"
+_SEPARATORS = ",;\t| "
 #: The header is sought among this many lines.
 _PREAMBLE = 50
 
@@ -54,9 +55,12 @@ def make_table(
     return Table(name and normalise(name), kind, dict(zip(headers, columns, strict=True)), size, title, lines, repeated)
 
 
-def read_delimited(path: Path, wanted: Collection[str], encoding: str | None = None, name: str | None = None) -> Table:
+def read_delimited(path: Path, wanted: Collection[str], encoding: str | None = None, name: str | None = None, in_time: bool = False) -> Table:
+    """If the rows are `in_time`, one of empty cells is a time at which nothing was seen."""
     lines = io.StringIO(read_text(path, encoding), newline="").readlines()
+    lines = as_station_table(lines) or lines
     separator, start = _find_header(lines, wanted)
+    lines = [each.strip().expandtabs(1) + "\n" for each in lines] if separator == " " else lines
     reader, rows, ends = (
         csv.reader(islice(lines, start, None), delimiter=separator, skipinitialspace=True),
         [],
@@ -75,7 +79,8 @@ def read_delimited(path: Path, wanted: Collection[str], encoding: str | None = N
         raise DataError(f"{path.name} has no rows of data. It needs a header, and then a row for each record.")
     header, width = match_headers(list(rows[0]), wanted), len(rows[0])
     # In a lone column, a blank line between values is a missing value.
-    kept = np.flatnonzero(filled)[1:] if width > 1 else np.arange(1, np.flatnonzero(filled)[-1] + 1)
+    inside = np.arange(1, np.flatnonzero(filled)[-1] + 1)
+    kept = inside[filled[inside] | (width == 1) | (in_time and np.array([len(rows[k]) == width for k in inside]))]
     body = [rows[k] or ("",) for k in kept.tolist()]
     numbers = np.array(ends)[kept - 1] + start + 1
     named = max((k + 1 for k, each in enumerate(header) if each), default=width)
@@ -104,6 +109,8 @@ def _find_header(lines: list[str], wanted: Collection[str]) -> tuple[str, int]:
             row = next(csv.reader([line[:100_000]], delimiter=separator, skipinitialspace=True), [])
             cells = [_loosely(normalise(cell)) for cell in row if cell.strip()]
             score = (len(loose.intersection(cells)), len(cells) > 1, -number, len(cells), separator)
+            # Spaces also part the words of a title or of one name, so they must show two of the model's columns.
+            cells = cells if separator != " " or (score[0] > 1 and not set(line) & set(",;|")) else []
             best = score if cells and (score[:4] > best[:4] or not best[3]) else best
     return best[4], -best[2]
 

@@ -51,6 +51,7 @@ class _Loader:
         leaves = {name for name, node in graph.nodes.items() if not node.is_derived and not graph.children[name]}
         #: Only inputs, and nodes that are childless or discrete, claim a header in another case.
         self._headers = leaves | graph.tabulated | {each.name for each in graph.columns} | set(columns)
+        self._in_time = any(getattr(graph.nodes[name].definition.times, "kind", "") == "rows" for name in graph.chains)
         self.tables: list[Table] = []
         self.constants: dict[str, Any] = {}
         self.revisions: list[GivenRevision] = []
@@ -61,7 +62,7 @@ class _Loader:
             if file.path.suffix == ".evid":
                 self._add_mapping(read_evidence(read_text(file.path)), None)
                 return
-            self.tables.append(read_delimited(file.path, self._headers, file.encoding, name))
+            self.tables.append(read_delimited(file.path, self._headers, file.encoding, name, self._in_time))
         elif isinstance(item, Mapping):
             self._add_mapping(item, name)
         elif _is_frame(item):

@@ -24,7 +24,7 @@ from previse.language.evidence import Likelihood, Revision
 from previse.language.reader import read_graph
 from previse.language.writer import write_nodes
 
-FORMAT, VERSION = "previse posterior", 1
+FORMAT, FILTER, VERSION = "previse posterior", "previse filter", 1
 MOST_BYTES = 2**33
 
 
@@ -32,7 +32,8 @@ def is_saved(path: Path) -> bool:
     return path.is_file() and zipfile.is_zipfile(path)
 
 
-def save_case(path: Path, case: Case) -> None:
+def save_case(path: Path, case: Case, state: dict[str, Any] | None = None) -> None:
+    """With a `state`, the file is a filter's."""
     arrays: list[np.ndarray] = []
     names = case.graph.names
 
@@ -78,6 +79,7 @@ def save_case(path: Path, case: Case) -> None:
     ]
     manifest = {"format": FORMAT, "version": VERSION, "model": write_nodes(case.graph.nodes.values())}
     manifest |= {"method": case.method, "seed": case.seed, "ess": case.ess, "batches": batches}
+    manifest |= {} if state is None else {"format": FILTER, "state": encode(state)}
     with (
         replacing(path, binary=True) as file,
         zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive,
@@ -89,6 +91,13 @@ def save_case(path: Path, case: Case) -> None:
 
 
 def load_case(path: Path) -> Case:
+    case, state = load_with_state(path)
+    if state is not None:
+        raise DataError(f"{path} is a saved filter. Open it with pv.Filter.load.")
+    return case
+
+
+def load_with_state(path: Path) -> tuple[Case, dict[str, Any] | None]:
     try:
         with zipfile.ZipFile(path) as archive:
             if sum(member.file_size for member in archive.infolist()) > MOST_BYTES:
@@ -112,9 +121,9 @@ def load_case(path: Path) -> Case:
         ) from None
 
 
-def _read(archive: zipfile.ZipFile, path: Path) -> Case:
+def _read(archive: zipfile.ZipFile, path: Path) -> tuple[Case, dict[str, Any] | None]:
     manifest = json.loads(archive.read("manifest.json"))
-    if manifest["format"] != FORMAT:
+    if manifest["format"] not in (FORMAT, FILTER):
         raise ValueError
     if manifest["version"] > VERSION:
         raise DataError(f"{path} is in format {manifest['version']}, from a newer Previse than this. Upgrade Previse.")
@@ -158,4 +167,5 @@ def _read(archive: zipfile.ZipFile, path: Path) -> Case:
         )
         for each in manifest["batches"]
     )
-    return Case(read_graph(manifest["model"]), batches, manifest["method"], int(manifest["seed"]), int(manifest["ess"]))
+    case = Case(read_graph(manifest["model"]), batches, manifest["method"], int(manifest["seed"]), int(manifest["ess"]))
+    return case, decode(manifest.get("state"))

@@ -32,6 +32,7 @@ class Case:
         return merge(self.graph, self.batches)
 
     def build(self, observing: bool = True, **options: Any) -> Program:
+        options["variational"] = self.method == "variational"
         return build(self.graph, self.dataset, require_method(self.method) == "single-pass", observing, **options)
 
     def solve(self, program: Program | None = None) -> Solution:

@@ -30,7 +30,7 @@ from previse.inference.building.assembly import Ledger, Reduced
 from previse.inference.building.program import Prediction, Program, Variable
 from previse.inference.building.site import is_missing, label_of
 from previse.inference.methods.exact import Solved
-from previse.language.distributions import Beliefs
+from previse.language.distributions import Beliefs, Bernoulli
 from previse.language.expressions import normalise
 from previse.results.estimates import Estimates
 from previse.results.plan import Plan, Step
@@ -51,7 +51,7 @@ class Solution:
         refit: Callable[[], Recurse] | None = None, single_pass_sources: Sequence[Any] = (),
     ) -> None:  # fmt: skip
         self.program, self.reduced, self.single_pass_sources = program, reduced, single_pass_sources
-        self._ledger, self._solved, self._refit = ledger, solved, refit
+        self._ledger, self.solved, self._refit = ledger, solved, refit
         self.belief = Belief([part for part, _ in solved], reduced.potential.size)
         self._estimates: dict[str, Estimates] = {}
 
@@ -107,6 +107,9 @@ class Solution:
 
     def _predict(self, prediction: Prediction, size: int) -> Estimates:
         """The variance of the conditional mean, plus the mean conditional variance."""
+        if isinstance(prediction.distribution, Bernoulli):
+            found = self.estimate(prediction.parameters["p"], size)
+            return replace(found, variance=found.mean * (1 - found.mean))
         with np.errstate(all="ignore"):
             moments = prediction.distribution.moments(**prediction.parameters)
         if moments is None:
@@ -275,6 +278,7 @@ class Solution:
             raise UnidentifiedError(
                 "there is no evidence, because some flat node is not determined by the data. Give it a prior."
             )
+        total += sum(each.log_evidence() for each in self.program.hidden_chains)
         return float(total + self._ledger.log_factor() + self.reduced.substitution.log_jacobian)
 
     @property
@@ -284,12 +288,13 @@ class Solution:
     @cached_property
     def plan(self) -> Plan:
         uncertain = {name: each for name, each in self.program.variables.items() if isinstance(each.content, Term)}
-        nodes: list[list[str]] = [[] for _ in self._solved]
+        nodes: list[list[str]] = [[] for _ in self.solved]
         for name, variable in uncertain.items():
             if not variable.node.is_derived:
                 for k in self.belief.parts_under(self.reduced.rewriter()(variable.content)):
                     nodes[k].append(name)
-        steps = [replace(step, nodes=tuple(at)) for (_, step), at in zip(self._solved, nodes, strict=True) if at]
+        steps = [replace(step, nodes=tuple(at)) for (_, step), at in zip(self.solved, nodes, strict=True) if at]
+        steps += [each.step for each in self.program.hidden_chains]
         drawn = tuple(name for name, each in uncertain.items() if self._needs_draws(each))
         if drawn:
             steps.append(Step("quasi-random draws", False, "with a Monte Carlo error", drawn))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
@@ -28,7 +29,11 @@ def summarise(
             sections.append(
                 Section(name, labels, columns | _revised_columns(solution, name, at, chances), at, len(unseen))
             )
-    return Summary(count_observed(program), list(dict.fromkeys(program.revised)), program.unused, sections)
+    return replace(heading(program), sections=sections)
+
+
+def heading(program: Program) -> Summary:
+    return Summary(count_observed(program), list(dict.fromkeys(program.revised)), program.unused, [])
 
 
 def _unseen(variable: Variable) -> Array:

@@ -10,6 +10,7 @@ from typing import Any
 
 from previse.errors import ModelError, suggestion
 from previse.language.distributions.base import Distribution, Outcome
+from previse.language.distributions.chains import Chain
 from previse.language.distributions.discrete import Tabulated
 from previse.language.expressions import Expression, expressions_in, names_in
 
@@ -127,6 +128,10 @@ class Graph:
         return [name for name in dict.fromkeys(names) if not self.is_derived(name)]
 
     @cached_property
+    def chains(self) -> set[str]:
+        return {name for name, node in self.nodes.items() if isinstance(node.definition, Chain)}
+
+    @cached_property
     def tabulated(self) -> set[str]:
         names = {name for name, node in self.nodes.items() if isinstance(node.definition, Tabulated)}
         for switch in (each for each in self._expressions if each.kind == "call" and each.name == "Switch"):
@@ -145,6 +150,7 @@ class Graph:
         no plate anywhere, the whole of such a node's network goes with it.
         """
         plated = {name for name in self.tabulated if self.nodes[name].definition.over is not None}
+        plated |= self.tabulated & self.chains
         varying = {name for name in self.tabulated if self._has_varying_table(self.nodes[name])}
         if not (plated or varying):
             return set()
@@ -192,14 +198,16 @@ class Graph:
     def label_columns(self) -> set[str]:
         """The columns that make plates, index them, or name the ends of edges."""
         stated = [
-            getattr(node.definition, key, None) for node in self.nodes.values() for key in ("over", "first", "second")
+            getattr(node.definition, key, None)
+            for node in self.nodes.values()
+            for key in ("over", "each", "first", "second")
         ]
         indices = [each.arguments[1:] for each in self._expressions if each.kind in ("index", "at")]
         return self.data_in(stated + indices)
 
     @cached_property
     def is_over_rows(self) -> bool:
-        return any(each.kind == "rows" for each in self._expressions)
+        return bool(self.chains) or any(each.kind == "rows" for each in self._expressions)
 
 
 def require_new(node: Node, nodes: dict[str, Node]) -> None:

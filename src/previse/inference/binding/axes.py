@@ -28,6 +28,8 @@ class Axis:
     column: str = ""
     codes: Array | None = None
     rows: Axis | None = None
+    #: Whether each row has a label of its own, in the rows' order.
+    in_order: bool = False
 
     @cached_property
     def labels(self) -> Labels:
@@ -64,7 +66,7 @@ def lookup(source: Axis, target: Axis, by_position: bool) -> Array | None:
     if source is target:
         return SAME
     if source.kind == "column" and source.rows is target:
-        return source.codes
+        return SAME if source.in_order else source.codes
     if source.named is not None and target.named is not None:
         # Two columns of one table are different plates, even if their labels happen to agree.
         if source.size != target.size or (source.rows is not None and source.rows is target.rows):

@@ -29,11 +29,13 @@ class Evaluator:
         self.values: dict[str, Value] = {}
         self.crossed: Axes = ()
         self._axes: dict[tuple[int, str | None], Axis] = {}
+        #: The times of chains, by how they were written.
+        self.timelines: dict[str, Any] = {}
 
     def continued(self, reader: Reader) -> Evaluator:
         """One that knows the same nodes and plates, and whose changes stay its own."""
         other = Evaluator(self.graph, reader)
-        other.values, other._axes = dict(self.values), self._axes
+        other.values, other._axes, other.timelines = dict(self.values), self._axes, dict(self.timelines)
         return other
 
     def number(self, value: Any) -> Value:
@@ -113,9 +115,22 @@ class Evaluator:
             if name in REDUCTIONS:
                 return indexing.reduce_along(name, operands[0], along)
             return getattr(indexing, name)(*operands, along)
+        if name == "matmul" and len(operands[1].axes) > 1 and self.is_time(operands[1].axes[0]):
+            return indexing.times_each(*operands)
         if name in ("matmul", "outer"):
             return getattr(indexing, name)(*operands)
         return elementwise(name, operands, self.crossed)
+
+    def is_time(self, axis: Axis) -> bool:
+        return any(axis is each.axis or axis is each.axis.rows for each in self.timelines.values())
+
+    def is_own_column(self, axis: Axis, index: Any) -> bool:
+        """Whether an index is the column that made a plate of times. Two spellings of one time then agree."""
+        index = self.resolve(index)
+        if not (axis.rows and self.is_time(axis) and isinstance(index, Expression) and index.kind == "data"):
+            return False
+        found = self.reader.read(index.name, index.options.get("table"))
+        return isinstance(found, Column) and found.table is axis.table and found.name == axis.column
 
     def _is_text(self, value: Any) -> bool:
         return isinstance(self.resolve(value), str)
@@ -141,6 +156,8 @@ class Evaluator:
             elif index.kind == "at":
                 positions = self.constant(each, "a position")
                 places.append(Value(positions.axes, indexing.find_positions(axis, positions, owner)))
+            elif axis.rows and self.is_own_column(axis, each):
+                places.append(Value((axis.rows,), axis.codes))
             else:
                 labels = self.label(each)
                 places.append(Value(labels.axes, indexing.find_labels(axis, labels, owner)))

@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from previse.engines.arrays import Array, Rows, make_rows
+from previse.engines.arrays import Array, Rows, is_unit, make_rows
 from previse.engines.terms.algebra import apply, concatenate, reduce
 from previse.engines.terms.operations import Operation
+from previse.engines.terms.term import Linear
 from previse.engines.terms.traversal import take
 from previse.errors import DataError, ModelError, TooLargeError, listing, nearest
 from previse.inference.binding.axes import Axis, mismatch, pair_up
@@ -200,6 +201,8 @@ def matmul(left: Value, right: Value) -> Value:
     if left.is_known and right.is_known:
         return Value(axes, (left.flat.reshape(-1, inner.size) @ right.flat.reshape(-1, width)[aligned]).ravel())
     size_of((*axes, inner))
+    if right.is_known and isinstance(left.flat, Linear) and is_unit(left.flat.forms) and not left.flat.offset.any():
+        return Value(axes, _variables_times(left.flat.forms, right.flat.reshape(-1, width)[aligned]))
     rows, columns = np.divmod(np.arange(count), width)
     lefts, rights = rows[:, None] * inner.size + np.arange(inner.size), aligned * width + columns[:, None]
     if left.is_known or right.is_known:
@@ -209,6 +212,35 @@ def matmul(left: Value, right: Value) -> Value:
         return Value(axes, reduce("sum", _groups(members, unknown.size, known.flat[weights]), unknown.flat))
     products = take(left.flat, lefts.ravel()) * take(right.flat, rights.ravel())
     return Value(axes, reduce("sum", _groups(np.arange(lefts.size).reshape(lefts.shape), lefts.size), products))
+
+
+def _variables_times(forms: Rows, matrix: Array) -> Linear:
+    """Runs of lone variables times a matrix, with no sparse product, since a chain may have millions."""
+    column, row = np.nonzero(matrix.T)
+    variables, scales = (each.reshape(-1, len(matrix)) for each in (forms.indices, forms.data))
+    values = np.tile(matrix[row, column], len(scales)) if (scales == 1).all() else scales[:, row] * matrix[row, column]
+    lengths = np.tile(np.bincount(column, minlength=matrix.shape[1]).astype(np.int32), len(scales))
+    starts = np.concatenate([np.zeros(1, np.int32), np.cumsum(lengths, dtype=np.int32)])
+    product = make_rows(values.ravel(), np.take(variables, row, axis=1).ravel(), starts, forms.shape[1])
+    if not (np.diff(variables, axis=1) > 0).all():
+        product.sum_duplicates()
+        product.eliminate_zeros()
+    return Linear(np.zeros(len(lengths)), product)
+
+
+def times_each(matrix: Value, vectors: Value) -> Value:
+    """A matrix, or one for each time, times the vector at each time."""
+    if not matrix.axes:
+        raise ModelError("@ needs a vector or a matrix on each side. Use * for a single number.")
+    inner, varying = vectors.axes[-1], [axis for axis in matrix.axes[:-1] if (axis.rows or axis).kind == "rows"]
+    if varying and varying[0].table is not vectors.axes[0].table and len(matrix.axes) == 2:
+        varying = []
+    if not varying and len(matrix.axes) <= 2:
+        return matmul(vectors, Value(matrix.axes[::-1], matrix.on(matrix.axes[::-1])))
+    leading = common_axes([Value(matrix.axes[:1], None), Value(vectors.axes[:-1], None)])
+    axes = (*leading, *matrix.axes[1:-1], inner)
+    own = Value((*matrix.axes[:-1], inner), matrix.on((*matrix.axes[:-1], inner)))
+    return reduce_along("sum", Value(axes, own.on(axes) * vectors.on(axes)), [len(axes) - 1])
 
 
 def plate_of(labels: Array, kind: Any = "plate") -> Axis:

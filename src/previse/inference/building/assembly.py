@@ -14,6 +14,7 @@ from previse.engines.gaussian.substitution import Contradiction, Substitution, s
 from previse.engines.terms.term import Linear
 from previse.engines.terms.traversal import Recurse, rewriter, take
 from previse.errors import ImpossibleEvidenceError, IncoherentError
+from previse.inference.building.chain_prior import ChainPrior
 
 #: Names an element in a message.
 Namer = Callable[[int], str]
@@ -86,6 +87,9 @@ class Assembly:
     def __init__(self) -> None:
         self.width, self.may_be_flat = 0, False
         self.prior, self.evidence = Ledger(), Ledger()
+        self.chains: list[ChainPrior] = []
+        #: Runs of standard normal variables, each the noise of a predicted reading. They are not in `prior`.
+        self.noises: list[range] = []
         self._solved_prior: tuple[int, Reduced, Gaussian] | None = None
 
     def latents(self, size: int, present: Array | None = None) -> Linear:
@@ -97,6 +101,15 @@ class Assembly:
         starts = np.concatenate([[0], np.cumsum(present)])
         self.width += int(starts[-1])
         return Linear(np.zeros(size), make_rows(np.ones(starts[-1]), np.arange(first, self.width), starts, self.width))
+
+    def whole_prior(self) -> Ledger:
+        rest = Ledger()
+        for run in self.noises:
+            rest.normal(Linear(np.zeros(len(run)), unit_rows(np.arange(run.start, run.stop), run.stop)), 1.0)
+        for chain in self.chains:
+            for residual, sd in chain.residuals():
+                rest.normal(residual, sd)
+        return self.prior.plus(rest)
 
     def reduce(self, ledger: Ledger) -> Reduced:
         residuals = [residual for residual, _, _ in ledger.constraints]
@@ -122,7 +135,7 @@ class Assembly:
         """The prior of all that has been built so far."""
         stamp = self.width + len(self.prior.rows)
         if self._solved_prior is None or self._solved_prior[0] != stamp:
-            reduced = self.reduce(self.prior)
+            reduced = self.reduce(self.whole_prior())
             gaussian = solve(analyse(reduced.potential))
             if gaussian is None:
                 raise IncoherentError("the prior's precision is not positive semi-definite. Correct precision=.")

@@ -18,7 +18,7 @@ from previse.errors import IncoherentError, ModelError
 from previse.inference.binding.values import Value, known
 from previse.inference.building.coherence import as_correlation, require_correlations
 from previse.inference.building.dependence import impose_levels, impose_root, score_matrices
-from previse.inference.building.exact import add_readings, observe_exactly
+from previse.inference.building.exact import add_readings, correlated_readings, observe_exactly
 from previse.inference.building.groups import Levels, read_groups
 from previse.inference.building.marginals import require_moments, scipy_marginal, scipy_parameters
 from previse.inference.building.outcomes import add_likelihood, build_outcome
@@ -151,6 +151,17 @@ def _gaussian(site: Site, mean_value: Value, spread: _Spread) -> Variable:
     stated = (mean, sd) if mean_value.is_known and not curved and np.isfinite(sd).all() else None
     if plain and (curved or (site.is_leaf and not revised)):
         return _as_readings(site, mean, sd, stated)
+    if (
+        site.assembly.chains
+        and site.is_leaf
+        and not (revised or curved)
+        and getattr(site.node.definition, "cov", None) is not None
+    ):
+        assert isinstance(spread.correlation, np.ndarray)
+        side = len(spread.correlation)
+        if not (spread.correlation - np.eye(side)).any():
+            return _as_readings(site, mean, sd, stated)
+        return correlated_readings(site, mean, spread.correlation * np.outer(sd[:side], sd[:side]))
     site.assembly.may_be_flat |= bool(np.isinf(sd).any())
     if curved:
         if site.observed(REAL) is not None:
@@ -197,9 +208,12 @@ def _as_readings(site: Site, mean: Any, sd: Any, stated: Any) -> Variable:
     drawn = unseen & ~(is_missing(mean) | is_missing(sd))
     flat = drawn & (False if isinstance(sd, Term) else sd == np.inf)
     noise = assembly.latents(site.size, drawn)
-    assembly.prior.normal(
-        take(noise, None if drawn.all() else np.flatnonzero(drawn)), np.where(flat, np.inf, 1.0)[drawn]
-    )
+    if assembly.chains and not flat.any():
+        assembly.noises.append(range(assembly.width - noise.forms.nnz, assembly.width))
+    else:
+        assembly.prior.normal(
+            take(noise, None if drawn.all() else np.flatnonzero(drawn)), np.where(flat, np.inf, 1.0)[drawn]
+        )
     assembly.may_be_flat |= bool(flat.any())
     term = mean + (sd if isinstance(sd, Term) else np.where(sd == np.inf, 1.0, sd)) * noise
     return Variable(

@@ -12,6 +12,7 @@ from previse.errors import PreviseError, collecting, listing, raise_all
 from previse.inference.binding.evaluation import Evaluator
 from previse.inference.binding.values import Value
 from previse.inference.building.beliefs import build_beliefs, build_flat, build_normal
+from previse.inference.building.chains import build_chain
 from previse.inference.building.exact import observe_exactly
 from previse.inference.building.fields import build_field
 from previse.inference.building.later import build_later
@@ -23,10 +24,12 @@ from previse.inference.building.revisions import add_revision
 from previse.inference.building.shares import build_dirichlet, build_multinomial
 from previse.inference.building.site import Site
 from previse.inference.data.dataset import Dataset, Reader
+from previse.inference.summed.along_chain import build_along_chain
 from previse.inference.summed.by_element import build_by_element
 from previse.inference.summed.group import groups_of
 from previse.language.distributions import Beliefs, Dirichlet, Field, Flat, Multinomial, Normal, PiecewiseExponential
 from previse.language.distributions.base import Outcome
+from previse.language.distributions.chains import GaussianChain
 from previse.language.expressions import Expression, expressions_in, names_in
 from previse.language.graph import UNREADABLE, Graph, Node
 
@@ -37,6 +40,7 @@ _BUILDERS: dict[type, Callable[[Site], Variable]] = {
     Field: build_field,
     PiecewiseExponential: build_piecewise,
     Multinomial: build_multinomial,
+    **dict.fromkeys(GaussianChain.__subclasses__(), build_chain),
     Dirichlet: build_dirichlet,
 }
 
@@ -58,23 +62,7 @@ def build(
         program.notes.append(f"Left out for want of data: {listing(sorted(left_out))}.")
     unbuilt = left_out | unreadable
     with np.errstate(all="ignore"):
-        for node in graph.parents_first:
-            count = len(errors)
-            if node.name not in unbuilt and node.name not in graph.mixed:
-                with collecting(errors, node.place):
-                    if not unbuilt.intersection(node.parents):
-                        _add(program, _build_node(Site(node, program, evaluator, observing)))
-                    elif not dataset.is_empty and not unbuilt.intersection(_shaping(node)):
-                        _check_data_alone(Site(node, program, evaluator, observing), unbuilt)
-            if len(errors) > count or unbuilt.intersection(node.parents):
-                unbuilt.add(node.name)
-        for group in groups_of(graph):
-            if not any(node.name in unbuilt for node in group.summed):
-                kept = replace(group, dependants=[node for node in group.dependants if node.name not in unbuilt])
-                with collecting(errors):
-                    for variable in build_by_element(kept, lambda node: Site(node, program, evaluator, observing)):
-                        _add(program, variable)
-        program.variables = {name: program.variables[name] for name in graph.nodes if name in program.variables}
+        build_nodes(program, graph.parents_first, unbuilt, errors, observing)
         program.unused = evaluator.reader.unused()
         for batch in dataset.later if observing and not errors else ():
             with collecting(errors):
@@ -87,6 +75,35 @@ def build(
         errors += misspellings(program, left_out, complete=not errors)
     raise_all(errors)
     return program
+
+
+def build_nodes(
+    program: Program, nodes: list[Node], unbuilt: set[str], errors: list[PreviseError], observing: bool
+) -> None:
+    """`unbuilt` gains the nodes that are at fault, and their descendants."""
+    evaluator, graph = program.evaluator, program.evaluator.graph
+
+    def site_of(node: Node) -> Site:
+        return Site(node, program, evaluator, observing)
+
+    for node in nodes:
+        count = len(errors)
+        if node.name not in unbuilt and node.name not in graph.mixed:
+            with collecting(errors, node.place):
+                if not unbuilt.intersection(node.parents):
+                    _add(program, _build_node(site_of(node)))
+                elif not evaluator.reader.dataset.is_empty and not unbuilt.intersection(_shaping(node)):
+                    _check_data_alone(site_of(node), unbuilt)
+        if len(errors) > count or unbuilt.intersection(node.parents):
+            unbuilt.add(node.name)
+    for group in groups_of(graph):
+        if all(node in nodes and node.name not in unbuilt for node in group.summed):
+            dependants = [node for node in group.dependants if node in nodes and node.name not in unbuilt]
+            builder = build_along_chain if graph.chains & group.tables.nodes.keys() else build_by_element
+            with collecting(errors):
+                for variable in builder(replace(group, dependants=dependants), site_of):
+                    _add(program, variable)
+    program.put_in_order()
 
 
 def _shaping(node: Node) -> list[str]:

@@ -8,13 +8,14 @@ import numpy as np
 
 from previse.engines.arrays import LOG_2PI, Array
 from previse.engines.marginals.marginal import Marginal, straightener
-from previse.engines.terms.algebra import as_linear, is_linear
+from previse.engines.terms.algebra import apply, as_linear, is_linear, reduce
 from previse.engines.terms.term import Linear, is_call
 from previse.engines.terms.traversal import take
 from previse.errors import DataError, ImpossibleEvidenceError
 from previse.inference.building.assembly import Namer
+from previse.inference.building.correlated import in_gaps, whitened
 from previse.inference.building.marginals import describe_range
-from previse.inference.building.program import Readings
+from previse.inference.building.program import Readings, Variable
 from previse.inference.building.site import Site
 from previse.inference.data.tables import refuse_each
 from previse.language.distributions.base import REAL
@@ -29,6 +30,23 @@ def add_readings(site: Site, elements: Array, term: Linear, values: Array, sd: A
     site.program.readings.append(Readings(site.node, site.axes, elements, term, values, sd))
     sd = np.where(sd == 0, np.inf, sd) if site.program.loose else sd
     site.assembly.evidence.normal(term - values, sd, abs(values), site.namer(elements))
+
+
+def correlated_readings(site: Site, mean: Any, cov: Array) -> Variable:
+    """A childless normal node whose runs have this covariance. Only its gaps need variables."""
+    observed, assembly = site.observed(REAL), site.assembly
+    values = np.full(site.size, np.nan) if observed is None else observed
+    if observed is not None:
+        found = whitened(observed, mean, cov)
+        add_readings(site, found.elements, as_linear(found.means, len(found.sd)), found.values, found.sd)
+    gaps = np.isnan(values)
+    if not gaps.any():
+        return Variable(site.node, site.axes, observed, observed)
+    noise, mean = assembly.latents(site.size, gaps), as_linear(mean, site.size)
+    assembly.noises.append(range(assembly.width - noise.forms.nnz, assembly.width))
+    regression, root = in_gaps(values, cov)
+    errors: Any = reduce("sum", regression, np.nan_to_num(values) - mean) + reduce("sum", root, noise)
+    return Variable(site.node, site.axes, apply("where", gaps * 1.0, mean + errors, values), observed)
 
 
 def observe_exactly(site: Site, term: Any) -> Array | None:

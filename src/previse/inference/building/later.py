@@ -31,7 +31,7 @@ def build_later(program: Program, batch: Dataset, build_node: Callable[[Site], V
         if not (moved or seen):
             continue
         with located(node.place):
-            if node.name in graph.mixed:
+            if node.name in graph.mixed or (moved and node.name in graph.chains):
                 raise DataError("more data on it must be more rows of its table. Give it over=rows, or a column.")
             site, earlier = Site(node, program, evaluator, True), program.variables.get(node.name)
             is_reading = site.is_leaf and isinstance(node.definition, Outcome)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Protocol
 
@@ -11,7 +11,9 @@ import numpy as np
 
 from previse.engines.arrays import Array
 from previse.engines.marginals.marginal import Marginal
-from previse.engines.terms.term import Linear
+from previse.engines.terms.algebra import apply
+from previse.engines.terms.coordinates import blank
+from previse.engines.terms.term import Linear, Term
 from previse.inference.binding.evaluation import Evaluator
 from previse.inference.binding.values import Axes, describe_element
 from previse.inference.building.assembly import Assembly, Namer
@@ -92,6 +94,17 @@ class Likelihood:
     def namer(self) -> Namer:
         return self.revising or namer_of(self.node, self.axes, self.elements)
 
+    def only(self, kept: Array) -> Likelihood:
+        """With the other rows made to depend on nothing, and to count for nothing."""
+        arguments = {
+            name: blank(each, kept) if isinstance(each, Term) else each for name, each in self.arguments.items()
+        }
+
+        def log_density(**given: Any) -> Any:
+            return apply("where", kept * 1.0, self.log_density(**given), 0.0)
+
+        return self if kept.all() else replace(self, arguments=arguments, log_density=log_density)
+
 
 @dataclass(frozen=True)
 class Readings:
@@ -114,6 +127,10 @@ class Program:
     loose: bool = False
     #: Whether Gaussian readings are kept as likelihoods, like any others.
     all_sources: bool = False
+    #: Whether a factorial model is approximated even where it could be exact.
+    variational: bool = False
+    #: Whether nothing but the evidence will be asked for.
+    evidence_only: bool = False
     assembly: Assembly = field(default_factory=Assembly)
     variables: dict[str, Variable] = field(default_factory=dict)
     likelihoods: list[Likelihood] = field(default_factory=list)
@@ -122,10 +139,28 @@ class Program:
     marginals: list[tuple[Variable, Marginal, Linear]] = field(default_factory=list)
     #: For each later batch, the nodes that it read afresh.
     later: list[dict[str, Variable]] = field(default_factory=list)
+    #: For chains that go on from earlier ones: the last time of each.
+    origins: dict[str, Any] = field(default_factory=dict)
+    #: The same for Markov chains: by the first of each group, each copy's distribution then.
+    chances_before: dict[str, Array] = field(default_factory=dict)
+    #: For a forecast of a linear chain: its whole state at the origin.
+    states_before: dict[str, Any] = field(default_factory=dict)
+    #: The plates of each chain's copies.
+    copies: dict[str, Axes] = field(default_factory=dict)
+    #: What is reported beside a node, such as a trend's slope.
+    parts: dict[str, list[Variable]] = field(default_factory=dict)
+    #: Markov chains with their data, and how each group of them was solved.
+    hidden_chains: list[Any] = field(default_factory=list)
     revised: list[str] = field(default_factory=list)
     unused: list[str] = field(default_factory=list)
     #: What a reader of the results should know about how the model was taken.
     notes: list[str] = field(default_factory=list)
+
+    def put_in_order(self) -> None:
+        """That in which the model was written."""
+        names = filter(self.variables.__contains__, self.evaluator.graph.nodes)
+        ordered = [each for name in names for each in (self.variables[name], *self.parts.get(name, ()))]
+        self.variables = {each.node.name: each for each in ordered}
 
 
 def namer_of(node: Node, axes: Axes, elements: Array | None = None) -> Namer:

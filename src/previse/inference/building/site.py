@@ -14,10 +14,12 @@ from previse.errors import DataError, ModelError, PreviseError, TooLargeError, l
 from previse.inference.binding.axes import Axis, pair_up
 from previse.inference.binding.evaluation import Evaluator
 from previse.inference.binding.indexing import find_labels
+from previse.inference.binding.timeline import timeline_of
 from previse.inference.binding.values import Axes, Value, at_element, shape_of, size_of
 from previse.inference.building.program import Program, namer_of
 from previse.inference.data.tables import refuse_each
 from previse.language.distributions.base import Domain
+from previse.language.distributions.chains import Chain
 from previse.language.expressions import col, expressions_in, names_in
 from previse.language.graph import Node
 
@@ -34,7 +36,14 @@ class Site:
         self.is_leaf = not evaluator.graph.children[node.name]
         over = None if node.is_derived else node.definition.over
         evaluator.crossed = ()
-        self.over: Axes | None = None if over is None else evaluator.plates(over, evaluator.rows_near(node.name))
+        self.over: Axes | None = None
+        if isinstance(chain := node.definition, Chain):
+            self.timeline = timeline_of(evaluator, chain, node.name)
+            if node.name not in program.copies:
+                program.copies[node.name] = () if chain.each is None else evaluator.plates(chain.each)
+            self.over = (self.timeline.axis, *program.copies[node.name])
+        elif over is not None:
+            self.over = evaluator.plates(over, evaluator.rows_near(node.name))
         evaluator.crossed = self.over or ()
         self.axes: Axes = ()
         self.data = None if node.name in evaluator.graph.summed else self._find_data()

@@ -14,11 +14,11 @@ from previse.engines.arrays import Array, Rows, stack_rows
 from previse.engines.kinematics.increments import Moments, invert
 from previse.engines.kinematics.products import Conditioned, Products, revise_products
 from previse.engines.kinematics.tilting import as_cavity
-from previse.engines.terms.algebra import apply, concatenate
-from previse.engines.terms.coordinates import FormBook, blank, locate
+from previse.engines.terms.algebra import concatenate
+from previse.engines.terms.coordinates import FormBook, locate
 from previse.engines.terms.term import Linear, Term
 from previse.errors import ImpossibleEvidenceError, IncoherentError, ModelError, TooLargeError, listing
-from previse.inference.building.program import Likelihood, Prediction, Program
+from previse.inference.building.program import Prediction, Program
 from previse.inference.case import Case
 from previse.inference.methods.single_pass import source_increments
 from previse.inference.methods.sources import MOST_COORDINATES
@@ -105,22 +105,10 @@ def _sources(programs: list[Program]) -> list[Array]:
     return [source == k for k in range(number)]
 
 
-def _only(likelihood: Likelihood, kept: Array) -> Likelihood:
-    """The rows of a likelihood, with the others made to depend on nothing and to count for nothing."""
-    arguments = {
-        name: blank(each, kept) if isinstance(each, Term) else each for name, each in likelihood.arguments.items()
-    }
-
-    def log_density(**given: Any) -> Any:
-        return apply("where", kept * 1.0, likelihood.log_density(**given), 0.0)
-
-    return likelihood if kept.all() else replace(likelihood, arguments=arguments, log_density=log_density)
-
-
 def _conditioned(program: Program, rows: Array) -> tuple[Conditioned, Rows]:
     """One source within one state, and the forms of its quantities."""
     shares = np.split(rows, np.cumsum([each.size for each in program.likelihoods])[:-1])
-    own = [_only(each, kept) for each, kept in zip(program.likelihoods, shares, strict=True) if kept.any()]
+    own = [each.only(kept) for each, kept in zip(program.likelihoods, shares, strict=True) if kept.any()]
     width, nothing = program.assembly.solved_prior()[0].potential.size, np.zeros(0, np.int64)
     try:
         ledger, _, passed = source_increments(replace(program, likelihoods=own))

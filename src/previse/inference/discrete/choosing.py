@@ -11,6 +11,7 @@ from previse.errors import ModelError, listing
 from previse.inference.discrete.tables import States, Tables, by_state
 from previse.language.distributions.discrete import Discrete, Factor, NoisyOr
 from previse.language.expressions import Expression, names_in
+from previse.language.functions import REDUCTIONS
 from previse.language.statements import Statement
 
 
@@ -27,6 +28,8 @@ class Chooser:
     def __init__(self, tables: Tables, chosen: dict[str, int], inlined: Mapping[str, Any] | None = None) -> None:
         self._tables, self._chosen, self._inlined = tables, chosen, inlined or {}
         self.indexed: list[Expression] = []
+        #: The reductions that met a discrete node other than in a list.
+        self.reduced: list[str] = []
 
     def within(self, value: Any) -> Any:
         if isinstance(value, Expression):
@@ -87,6 +90,13 @@ class Chooser:
             and any(n.name in self._chosen for n in names_in(value.arguments[0]))
         ):
             return self.within(self._switch(*value.arguments))
+        if (
+            value.kind == "call"
+            and value.name in (*REDUCTIONS, "cumsum")
+            and isinstance(value.arguments[0], Expression)
+        ):
+            behind = {each.name for each in names_in(value.arguments) if each.kind == "node"}
+            self.reduced += [value.name] * bool(behind & {*self._chosen, *self._inlined})
         if value.kind == "call" and value.name in ("equal", "not_equal"):
             for node, state in (value.arguments, value.arguments[::-1]):
                 if self._is_discrete(node := self._node_in(node)) and isinstance(state, str | int | float):

@@ -11,12 +11,13 @@ from previse.errors import IncoherentError, ModelError, suggestion
 from previse.inference.building.program import Program
 from previse.inference.methods.default import Planner
 from previse.inference.methods.exact import gaussian_part
+from previse.inference.methods.kalman import by_kernel
 from previse.inference.methods.single_pass import Refitted, no_solution, source_increments
 from previse.inference.methods.sources import bind_sources
 from previse.inference.solution import Solution
 from previse.results.plan import Step
 
-METHODS = ("auto", "single-pass", "iterated", "mcmc")
+METHODS = ("auto", "single-pass", "iterated", "grid", "laplace", "variational", "mcmc")
 
 
 def require_method(method: str) -> str:
@@ -26,12 +27,15 @@ def require_method(method: str) -> str:
 
 
 def run(program: Program, method: str, rng: np.random.Generator, ess: int) -> Solution:
-    with np.errstate(all="ignore"):
-        return _single_pass(program) if method == "single-pass" else _on_scores(program, method, rng, ess)
+    def general() -> Solution:
+        with np.errstate(all="ignore"):
+            return _single_pass(program) if method == "single-pass" else _on_scores(program, method, rng, ess)
+
+    return (by_kernel(program, general) if program.assembly.chains else None) or general()
 
 
 def _on_scores(program: Program, method: str, rng: np.random.Generator, ess: int) -> Solution:
-    ledger = program.assembly.prior.plus(program.assembly.evidence)
+    ledger = program.assembly.whole_prior().plus(program.assembly.evidence)
     reduced = program.assembly.reduce(ledger)
     terms = [each.content for each in program.variables.values() if isinstance(each.content, Term)]
     wide_sums = any(isinstance(each, Reduction) and each.groups.nnz > 4000 for each in walk(*terms))
@@ -50,7 +54,7 @@ def _on_scores(program: Program, method: str, rng: np.random.Generator, ess: int
 def _single_pass(program: Program) -> Solution:
     increments, raising, passed = source_increments(program)
     count = sum(group.count for group, _, _ in passed)
-    ledger = program.assembly.prior.plus(program.assembly.evidence).plus(increments)
+    ledger = program.assembly.whole_prior().plus(program.assembly.evidence).plus(increments)
     reduced = program.assembly.reduce(ledger)
     try:
         part, step = gaussian_part(program, np.arange(reduced.potential.size), reduced.potential)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import product
 from typing import Any
 
@@ -12,7 +13,9 @@ import numpy as np
 
 from previse.engines.arrays import Array, Rows
 from previse.engines.terms.algebra import apply, fold, reduce
+from previse.engines.terms.term import Term
 from previse.engines.terms.traversal import take
+from previse.engines.threads import chunks, in_parallel
 from previse.errors import ModelError, TooLargeError, listing
 from previse.inference.binding.values import Axes, Value, size_of
 from previse.inference.building.correlated import whitened
@@ -43,15 +46,38 @@ class Emission:
     #: How many elements the summed nodes have.
     count: int
 
+    @cached_property
+    def _seen(self) -> Array:
+        assert self.observed is not None
+        return np.flatnonzero(~np.isnan(self.observed))
+
+    def known_log_densities(self) -> Array | None:
+        """The same by state and element, in pieces that stay in the cache; if it is a plain row for each element."""
+        parameters, observed = list(self.by_state.values()), self.observed
+        plain = not any(isinstance(each, Term) or name == "cov" for own in parameters for name, each in own.items())
+        if observed is None or self.owner is not None or not plain:
+            return None
+        logs = np.empty((len(parameters), len(observed)))
+
+        def fill(at: slice) -> None:
+            gaps = np.flatnonzero(np.isnan(observed[at]))
+            for row, own in zip(logs[:, at], parameters, strict=True):
+                row[:] = self.outcome.log_density(
+                    observed[at], **{k: v[at] if np.ndim(v) else v for k, v in own.items()}
+                )
+                row[gaps] = 0.0
+
+        in_parallel(fill, chunks(len(observed), 32_768))
+        return logs
+
     def log_density(self, parameters: dict[str, Any]) -> Any:
         """Of what was observed, by element of the summed nodes."""
         assert self.observed is not None
-        seen = ~np.isnan(self.observed)
-        at = np.flatnonzero(seen)
+        at = self._seen
         if "cov" in parameters:
             logs, at = _correlated(self.observed, parameters)
         else:
-            picked = {name: take(each, None if seen.all() else at) for name, each in parameters.items()}
+            picked = {name: take(each, None if len(at) == self.site.size else at) for name, each in parameters.items()}
             logs = self.outcome.log_density(self.observed[at], **picked) + np.zeros(len(at))
         if self.owner is None and len(at) == self.count:
             return logs
@@ -183,6 +209,8 @@ def read_emission(site: Site, tables: Tables, axes: Axes, states: list[State] | 
         chooser = Chooser(tables, {each.name: k for each, k in zip(parents, state, strict=True)}, inlined)
         values[state] = {name: evaluator.number(chooser.within(each)) for name, each in stated.items()}
         indexed += chooser.indexed
+        if chooser.reduced and axes:
+            raise ModelError(f"{chooser.reduced[0]} cannot run along a discrete node's plate. Work it out from draws.")
     owners = _owners(site, indexed, axes)
     _settle_shape(
         site, owners, [own for each in values.values() for name, own in each.items() if name != "cov"], values
@@ -216,6 +244,11 @@ def _outcome_of(site: Site, parents: list[States]) -> Outcome:
 def _owners(site: Site, indexed: list[Expression], axes: Axes) -> Value:
     """The summed nodes' own elements, or those that an index on them picks."""
     whole = Value(axes, np.arange(size_of(axes)))
+    indexed = (
+        [each for each in indexed if len(axes) > 1 or not site.evaluator.is_own_column(axes[0], each.arguments[1])]
+        if axes
+        else indexed
+    )
     if len({repr(each.arguments[1:]) for each in indexed}) > 1:
         raise ModelError("it picks different elements of its discrete nodes. Give them all the same index.")
     if not indexed:

@@ -1,5 +1,6 @@
 """The kinds of node. A class that is listed here can be named in a model file and is exported as `pv.Name`."""
 
+from previse.language.distributions.chains import AR, LinearChain, MarkovChain, RandomWalk, Seasonal, Trend
 from previse.language.distributions.continuous import (
     Beta,
     Dirichlet,
@@ -16,6 +17,7 @@ from previse.language.distributions.lifetimes import Exponential, Gamma, LogNorm
 from previse.language.distributions.second_order import Beliefs, Field, Flat, Groups, Normal, Pairs
 
 __all__ = [
+    "AR",
     "Beliefs",
     "Bernoulli",
     "Beta",
@@ -30,8 +32,10 @@ __all__ = [
     "Groups",
     "HalfCauchy",
     "HalfNormal",
+    "LinearChain",
     "LogNormal",
     "LogUniform",
+    "MarkovChain",
     "Multinomial",
     "NegativeBinomial",
     "NoisyOr",
@@ -39,8 +43,11 @@ __all__ = [
     "Pairs",
     "PiecewiseExponential",
     "Poisson",
+    "RandomWalk",
     "Rician",
+    "Seasonal",
     "StudentT",
+    "Trend",
     "Uniform",
     "Weibull",
 ]

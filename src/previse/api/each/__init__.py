@@ -1,0 +1,1 @@
+"""One independent update for each of many cases."""

@@ -1,0 +1,1 @@
+"""Recursions along time, for linear Gaussian and for discrete states."""
