@@ -22,7 +22,13 @@ def ours(transition, noise, loading):
 def by_statsmodels(transition, noise, loading, y):
     size, outputs = len(transition), len(loading)
     smoother = kalman_smoother.KalmanSmoother(
-        outputs, size, design=loading, obs_cov=np.eye(outputs), transition=transition, selection=np.eye(size), state_cov=noise
+        outputs,
+        size,
+        design=loading,
+        obs_cov=np.eye(outputs),
+        transition=transition,
+        selection=np.eye(size),
+        state_cov=noise,
     )
     smoother.bind(np.ascontiguousarray(y))
     smoother.initialize_known(np.zeros(size), 10 * np.eye(size))
@@ -38,9 +44,15 @@ def by_dynamax(transition, noise, loading, gaps):
     def smooth(y):
         seen = ~jax.numpy.isnan(y)
         weights = loading * seen[:, :, None] if gaps else loading
-        parameters = dynamax.make_lgssm_params(np.zeros(size), 10 * np.eye(size), transition, noise, weights, np.eye(outputs))
+        parameters = dynamax.make_lgssm_params(
+            np.zeros(size), 10 * np.eye(size), transition, noise, weights, np.eye(outputs)
+        )
         found = dynamax.lgssm_smoother(parameters, jax.numpy.nan_to_num(y))
-        return found.smoothed_means, found.marginal_loglik + 0.5 * np.log(2 * np.pi) * (~seen).sum(), found.smoothed_covariances
+        return (
+            found.smoothed_means,
+            found.marginal_loglik + 0.5 * np.log(2 * np.pi) * (~seen).sum(),
+            found.smoothed_covariances,
+        )
 
     return smooth
 

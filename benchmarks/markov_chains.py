@@ -26,14 +26,17 @@ def compare(count, length):
         return lambda: jax.block_until_ready(compiled(y))
 
     def smoothed(*given):
-        return dynamax.hmm_smoother(*given, compute_trans_probs=False).smoothed_probs
+        return dynamax.hmm_smoother(*given).smoothed_probs
 
     for name, attribute, by_hmmlearn, function, target in (
         ("Smoothing", "probs", peer.predict_proba, smoothed, "3×"),
         ("Viterbi", "path", peer.predict, dynamax.hmm_posterior_mode, "2×"),
     ):
         timing = measure(lambda attribute=attribute: getattr(model.update({"y": y})["z"], attribute))
-        peers = {"hmmlearn": measure(lambda run=by_hmmlearn: run(y[:, None]), 3), "dynamax": measure(by_dynamax(function), 3)}
+        peers = {
+            "hmmlearn": measure(lambda run=by_hmmlearn: run(y[:, None]), 3),
+            "dynamax": measure(by_dynamax(function), 3),
+        }
         best = min(peers, key=lambda each: peers[each].warm)
         np.testing.assert_allclose(timing.result, peers[best].result, atol=1e-8)
         report(f"{name}, {count} states × {length:,}", timing, best, peers[best], target)

@@ -127,7 +127,7 @@ def _present(solution: Solution, program: Program) -> tuple[list[Solved], Callab
         if not isinstance(term, Linear):
             return None
         forms = make_rows(term.forms.data, space.placing.slot[term.forms.indices], term.forms.indptr, size)
-        return Linear(term.offset + forms @ state.mean[0, :size], forms @ root)
+        return Linear(term.offset + forms @ state.mean[0, 0], forms @ root)
 
     part, step = gaussian_part(program, np.arange(scratch.width), scratch.reduce(scratch.prior).potential)
     return [(part, replace(step, method="Kalman filter", detail="to the last time"))], rewriter(in_state)

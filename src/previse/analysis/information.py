@@ -5,7 +5,6 @@ from __future__ import annotations
 import numpy as np
 
 from previse.analysis.planned import Planned
-from previse.analysis.prediction import chance_between
 from previse.engines.arrays import Array
 from previse.engines.discrete.propagation import propagate
 from previse.errors import ModelError, TooLargeError
@@ -36,7 +35,7 @@ def worth_of_counting(planned: list[Planned], together: Array) -> tuple[Array, A
     chances = together.sum(axis=1, keepdims=True)
     total, left = np.zeros((2, len(planned[0].elements))), np.ones((len(together), len(planned[0].elements)))
     for count in range(MOST_COUNTED):
-        tails = [chance_between(each.solution, each.variable, each.elements, count, np.inf)[0] for each in planned]
+        tails = [each.solution.chance_between(each.variable, each.elements, count, np.inf)[0] for each in planned]
         above = together / chances @ tails
         total, left = total + _by_outcome(chances, np.maximum(left - above, 0)), above
         if left.max() < 1e-10:

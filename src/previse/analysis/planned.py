@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -124,10 +125,25 @@ def plan_rows(case: Case, solution: Solution, rows: Dataset | None, name: str | 
             raise DataError(f"every row of {node.name} is observed already. Give a table of the rows that you mean.")
         return Planned(solution, variable, unseen, (Axis("plate", len(unseen), Labels(unseen)),))
     longer = with_outcomes(case, node, rows, np.nan)
-    program = longer.build()
-    planned = Planned(longer.solve(program), *new_elements(program, longer, node))
-    _require_inputs(planned, as_rows(rows), case.graph)
+    return _added(longer, longer.solve(longer.build()), node, rows)
+
+
+def _added(longer: Case, solution: Solution, node: Node, rows: Dataset) -> Planned:
+    planned = Planned(solution, *new_elements(solution.program, longer, node))
+    _require_inputs(planned, as_rows(rows), longer.graph)
     return planned
+
+
+def for_planned_rows(
+    case: Case, solution: Solution, rows: Dataset | None, name: str | None, ask: Callable[[Planned], Variable],
+    kind: type = Outcome,
+) -> Solution:  # fmt: skip
+    """Beliefs about one quantity of the planned rows, by whatever method the model takes."""
+    if rows is None:
+        return solution.mapped(lambda each: each.about(ask(plan_rows(case, each, None, name, kind))))
+    node = outcome_node(case.graph, name, rows, kind)
+    longer = with_outcomes(case, node, rows, np.nan)
+    return longer.solve().mapped(lambda each: each.about(ask(_added(longer, each, node, rows))))
 
 
 def _require_inputs(planned: Planned, table: Table, graph: Graph) -> None:

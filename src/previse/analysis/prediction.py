@@ -1,20 +1,17 @@
-"""Survival curves, the chance of passing a threshold, and how many clean runs would reach a target."""
+"""Survival curves, and how many clean runs would reach a target."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
 from previse.analysis.planned import Planned, as_rows, new_elements, outcome_node, with_outcomes
 from previse.engines.arrays import Array
-from previse.engines.terms.algebra import apply
-from previse.engines.terms.term import Term
 from previse.errors import DataError, ModelError
 from previse.inference.binding.indexing import plate_of
-from previse.inference.building.program import Likelihood, Prediction, Variable
+from previse.inference.building.program import Likelihood, Variable
 from previse.inference.case import Case
 from previse.inference.data.dataset import Dataset
 from previse.inference.data.labels import as_labels
@@ -31,30 +28,6 @@ def survival(planned: Planned, times: Array) -> Variable:
     with np.errstate(all="ignore"):
         chance = repeated.distribution.chance_above(np.tile(times, count), **repeated.parameters)
     return Variable(Node("survival", None), (*planned.axes, plate_of(as_labels(times))), chance)
-
-
-def chance_between(
-    solution: Solution, variable: Variable, elements: Array, above: Any, below: Any
-) -> tuple[Array, Array]:
-    """The chance that each element is strictly above one threshold and below another; and which are unidentified."""
-    content, size = pick(variable.content, elements), len(elements)
-    above, below = (np.broadcast_to(each, size).astype(float) for each in (above, below))
-    if isinstance(content, Prediction):
-        outcome = content.distribution
-        top = np.ceil(below) - 1 if outcome.support.whole else below
-        with np.errstate(all="ignore"):
-            ends = [
-                outcome.chance_above(each, **content.parameters) if np.isfinite(each).any() else each[0] < 0
-                for each in (above, top)
-            ]
-        inside = (ends[0] * 1.0 - ends[1]) * (top > above)
-    else:
-        inside = apply("logical_and", apply("greater", content, above), apply("less", content, below))
-    found = solution.estimate(inside if isinstance(inside, Term) else np.broadcast_to(inside, size), size)
-    if variable.observed is None:
-        return found.mean, found.unidentified
-    seen = variable.observed[elements]
-    return np.where(np.isnan(seen), found.mean, (seen > above) & (seen < below)), found.unidentified & np.isnan(seen)
 
 
 def clean_runs(

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from previse.analysis.filtering import linear_stages
-from previse.analysis.mixture import parts_of
 from previse.api.quantity import Quantity, StateQuantity
 from previse.api.tracks import Chances, Track
 from previse.errors import ModelError
+from previse.inference.mixture import parts_of
 from previse.inference.solution import Solution
 
 

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from previse.analysis.mixture import ProductMixture, StateMixture, only_moments
+from previse.analysis.by_state import ProductMixture, StateMixture, only_moments
 from previse.analysis.planned import as_rows, outcome_node, plan_rows
 from previse.api.arguments import tail_chances
 from previse.api.chains import quantity_of

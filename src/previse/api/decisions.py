@@ -137,7 +137,7 @@ def vary(case: Case, name: str, values: Iterable[Any], target: Any, level: Array
         except IncoherentError as error:
             frames.append(pandas.DataFrame({name: [value], "problem": [str(error)]}))
             continue
-        shown = solution if target is None else solution.about(as_variable(solution, target))
+        shown = solution if target is None else solution.mapped(lambda each: each.about(as_variable(each, target)))
         frame = summary_frame(summarise(shown, None, level, None)).reset_index(drop=True)
         frame.insert(0, name, [value] * len(frame), allow_duplicates=True)
         try:

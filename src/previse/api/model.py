@@ -14,7 +14,6 @@ from previse.files.inputs import load_data
 from previse.files.networks import READERS, format_of, read_network, write_network
 from previse.files.saved import is_saved
 from previse.files.text import read_text, replacing
-from previse.inference.building.build import build
 from previse.inference.carrying_on import with_prior_baselines
 from previse.inference.case import Case
 from previse.inference.methods.update import require_method
@@ -211,5 +210,5 @@ def _faults(graph: Graph, data: Any, method: str) -> list[PreviseError]:
         if graph.has_discrete:
             Posterior(Case(graph, (load_data(data, graph),), method))
             return errors
-        build(graph, load_data(data, graph), require_method(method) == "single-pass", checking=True)
+        Case(graph, (load_data(data, graph),), method).router().check()
     return errors

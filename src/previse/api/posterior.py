@@ -12,8 +12,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from previse.analysis.forecasting import forecast
-from previse.analysis.mixture import Mixture, parts_of
-from previse.analysis.planned import as_rows, plan_rows
+from previse.analysis.planned import Planned, as_rows, for_planned_rows
 from previse.analysis.prediction import clean_runs, survival
 from previse.api import decisions
 from previse.api.algebra.moments import Moments
@@ -22,7 +21,7 @@ from previse.api.chains import quantity_of
 from previse.api.diagnosis import Diagnosis
 from previse.api.frames import summary_frame
 from previse.api.quantity import Quantity
-from previse.api.targets import as_variable, single_target
+from previse.api.targets import as_variable, outer_variable, single_target
 from previse.errors import ModelError, UnidentifiedError
 from previse.files.inputs import load_data
 from previse.files.saved import load_case, save_case
@@ -34,6 +33,9 @@ from previse.inference.case import Case, pool_cases
 from previse.inference.conditional.blocks import numerical_nodes
 from previse.inference.data.dataset import Dataset
 from previse.inference.data.retraction import retract
+from previse.inference.integration.collapsed import Collapsed
+from previse.inference.integration.unknowns import unknowns_of
+from previse.inference.methods.kalman import KalmanSolution
 from previse.inference.simulation import shaped_draws, simulated_rows
 from previse.inference.solution import Solution
 from previse.inference.summary import count_observed, heading, summarise
@@ -121,8 +123,16 @@ class Posterior:
         return tables.summary_rows(self._summary(level))
 
     @cached_property
-    def _prior(self) -> Solution:
-        return self._case.solve_prior()
+    def _prior(self) -> Solution | None:
+        """None where it would take an integration of its own."""
+        found = unknowns_of(self._case.graph)
+        return None if found.structural or found.of_markov_chains or found.needs_free else self._case.solve_prior()
+
+    @cached_property
+    def _on_scores(self) -> Solution:
+        """For the questions that go by sources and their increments."""
+        plain = type(self._solution) in (Solution, KalmanSolution)
+        return self._solution if plain else self._case.solve(self._case.build())
 
     def _summary(self, level: float | None = None, most: int | None = None) -> Summary:
         return summarise(self._solution, lambda: self._prior, None if level is None else tail_chances(level), most)
@@ -133,7 +143,11 @@ class Posterior:
 
     def evaluate(self, expression: str | Expression) -> Quantity:
         """Any quantity made of the model's nodes, such as "sum(rate)" or "k_of_n(2, exp(-rate * 100))"."""
-        return self._quantity(self._solution, as_variable(self._solution, expression))
+        solution = self._solution
+        if isinstance(solution, Collapsed) and (own := outer_variable(solution, expression)) is not None:
+            return self._quantity(solution.outer, own)
+        about = solution.mapped(lambda each: each.about(as_variable(each, expression)))
+        return quantity_of(about, next(iter(about.program.variables)))
 
     @staticmethod
     def _quantity(solution: Solution, variable: Variable) -> Quantity:
@@ -186,12 +200,12 @@ class Posterior:
 
     def diagnose(self) -> Diagnosis:
         """How far beliefs moved, which evidence is surprising or in conflict, and how far off a single pass is."""
-        return Diagnosis(self._case, self._solution, self._summary())
+        return Diagnosis(self._case, self._on_scores, self._summary())
 
     def predict(self, rows: Any = None, node: str | None = None) -> Quantity:
         """The outcomes of planned rows, which give a data node's inputs; by default, of those left unobserved."""
-        planned = plan_rows(self._case, self._solution, self._load(rows), node)
-        return self._quantity(planned.solution, planned.as_variable())
+        about = for_planned_rows(self._case, self._solution, self._load(rows), node, Planned.as_variable)
+        return Quantity(about, next(iter(about.program.variables)))
 
     def _with_chains(self) -> Solution:
         return self._solution
@@ -203,14 +217,15 @@ class Posterior:
             if np.isscalar(ahead) and not isinstance(ahead, str)
             else as_rows(self._load(ahead) or Dataset())
         )
-        parts, weights = parts_of(self._with_chains())
-        found = [forecast(each, later) for each in parts]
-        return Forecast(found[0] if len(found) == 1 else Mixture(found, weights))
+        return Forecast(self._with_chains().mapped(lambda each: forecast(each, later)))
 
     def survival(self, times: Any, rows: Any = None, node: str | None = None) -> Quantity:
         """The chance of outliving each time, by planned row and time. Its mean is the predicted survival curve."""
-        planned = plan_rows(self._case, self._solution, self._load(rows), node, Lifetime)
-        return self._quantity(planned.solution, survival(planned, np.atleast_1d(numbers(times, "times"))))
+        ages = np.atleast_1d(numbers(times, "times"))
+        about = for_planned_rows(
+            self._case, self._solution, self._load(rows), node, lambda each: survival(each, ages), Lifetime
+        )
+        return Quantity(about, "survival")
 
     def rank(
         self, target: Any, candidates: Any = None, *, cost: Any = None, budget: float | None = None,
@@ -222,7 +237,7 @@ class Posterior:
         name or numbers. With a `budget`, the column `chosen` numbers the tests to run, in order.
         """
         rows = self._load(candidates, cost, duration)
-        return decisions.rank(self._case, self._solution, target, rows, node, cost, duration, budget)
+        return decisions.rank(self._case, self._on_scores, target, rows, node, cost, duration, budget)
 
     def clean_runs(
         self, target: Any, test: Any, *, below: float | None = None, above: float | None = None,
@@ -243,7 +258,7 @@ class Posterior:
                 low < quantity.mean < high if chance is None else quantity.chance(above=above, below=below) >= chance
             )
 
-        return clean_runs(self._case, self._solution, load_data(test, self._case.graph), node, reached)
+        return clean_runs(self._case, self._on_scores, load_data(test, self._case.graph), node, reached)
 
     def vary(
         self, name: str, values: Iterable[Any], target: Any = None, level: float | None = None

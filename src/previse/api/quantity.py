@@ -2,20 +2,21 @@
 
 from __future__ import annotations
 
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from previse.analysis.filtering import innovations
-from previse.analysis.mixture import Mixture, parts_of
-from previse.analysis.prediction import chance_between
 from previse.api.arguments import tail_chances, thresholds
 from previse.engines.arrays import Array
 from previse.errors import ModelError
 from previse.inference.binding.indexing import find_labels, pick, plate_of
 from previse.inference.binding.values import Axes, Value, shape_of, size_of
+from previse.inference.building.program import Prediction
 from previse.inference.data.labels import as_labels
+from previse.inference.integration.fitted import Fitted
+from previse.inference.mixture import parts_of
 from previse.inference.solution import Solution
 from previse.results.estimates import Estimates
 from previse.views.tables import element_name, figure, html_table, text_table
@@ -91,6 +92,22 @@ class Quantity:
         parts, weights = parts_of(self._solution)
         return self._shaped(innovations(parts[weights.argmax()].program, self.name))
 
+    @property
+    def mode(self) -> Any:
+        """Its value where the joint density of the nodes is greatest: with flat priors, the best fit."""
+        solution = self._solution
+        variable = solution.program.variables.get(self.name)
+        if not isinstance(solution, Fitted) or variable is None or isinstance(variable.content, Prediction):
+            raise ModelError(f'{self.name} has no mode to give. Ask for one of a parameter, after method="laplace".')
+        return self._shaped(solution.mode(variable.content))
+
+    @property
+    def ess(self) -> Any:
+        """The effective number of draws behind the mean: infinite unless it came from draws."""
+        return np.divide(
+            self.var, np.square(self.mcse), out=np.full(self.shape, np.inf), where=np.greater(self.mcse, 0)
+        )[()]
+
     def cov(self, other: Quantity | str | None = None) -> Any:
         """The covariance matrix of the elements, or of these (rows) with another node's (columns).
 
@@ -132,10 +149,7 @@ class Quantity:
             low, high = (np.broadcast_to(each, self.shape).ravel() for each in thresholds(above, below))
         except ValueError:
             raise ModelError(f"a threshold is one number, or has the quantity's shape {self.shape}.") from None
-        variable = self.variable
-        solution = self._solution
-        between = solution.chance_between if isinstance(solution, Mixture) else partial(chance_between, solution)
-        chances, unidentified = between(variable, self.elements, low, high)
+        chances, unidentified = self._solution.chance_between(self.variable, self.elements, low, high)
         if unidentified.any():
             self._solution.require_answer(self.name, self.elements)
         return chances.reshape(self.shape) if self.axes else float(chances[0])

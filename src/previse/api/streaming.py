@@ -163,6 +163,6 @@ def _unchanging(space: StateSpace, state: State, term: Linear) -> tuple[np.ndarr
     size, live = len(state.cov), state.live[0]
     forms = np.zeros((term.size, size))
     forms[entry_rows(term.forms), space.placing.slot[term.forms.indices]] = term.forms.data
-    flat = (forms @ state.columns[:live, :size][state.flat[:live]].T).any(axis=1)
+    flat = (forms @ state.columns[:live, 0][state.flat[:live]].T).any(axis=1)
     variance = ((forms @ state_root(state)) ** 2).sum(axis=1)
-    return np.where(flat, np.nan, term.offset + forms @ state.mean[0, :size]), np.where(flat, np.inf, variance)
+    return np.where(flat, np.nan, term.offset + forms @ state.mean[0, 0]), np.where(flat, np.inf, variance)

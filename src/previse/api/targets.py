@@ -10,6 +10,7 @@ from previse.api.quantity import Quantity
 from previse.errors import ModelError, located
 from previse.inference.binding.values import size_of
 from previse.inference.building.program import Prediction, Variable
+from previse.inference.integration.collapsed import Collapsed
 from previse.inference.solution import Solution, pick
 from previse.language.expressions import Expression, names_in, normalise
 from previse.language.graph import Node
@@ -50,3 +51,11 @@ def single_target(solution: Solution, target: Any) -> Any:
             f'the target must be one quantity made of second-order nodes, such as "sum({target})" or "{target}[label]".'
         )
     return variable.content
+
+
+def outer_variable(solution: Collapsed, target: Any) -> Variable | None:
+    """The target, if it is made of the integrated unknowns alone."""
+    try:
+        return as_variable(solution.outer, target)
+    except (ModelError, KeyError):
+        return None

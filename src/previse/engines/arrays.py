@@ -82,6 +82,11 @@ def take_rows(rows: Rows, index: Array) -> Rows:
 
 def scale_rows(rows: Rows, factors: Array | float) -> Rows:
     """Each row times its factor. Entries that become zero are dropped."""
+    if np.ndim(factors) and np.count_nonzero(factors) < 0.5 * rows.shape[0]:
+        kept, starts = np.flatnonzero(factors), np.zeros(rows.shape[0] + 1, np.int32)
+        some = scale_rows(take_rows(rows, kept), np.asarray(factors)[kept])
+        starts[kept + 1] = row_lengths(some)
+        return make_rows(some.data, some.indices, np.cumsum(starts, out=starts), rows.shape[1])
     spread = np.repeat(factors, row_lengths(rows)) if np.ndim(factors) else factors
     scaled = make_rows(rows.data * spread, rows.indices, rows.indptr, rows.shape[1])
     if not scaled.data.all():

@@ -55,7 +55,9 @@ def make_table(
     return Table(name and normalise(name), kind, dict(zip(headers, columns, strict=True)), size, title, lines, repeated)
 
 
-def read_delimited(path: Path, wanted: Collection[str], encoding: str | None = None, name: str | None = None, in_time: bool = False) -> Table:
+def read_delimited(
+    path: Path, wanted: Collection[str], encoding: str | None = None, name: str | None = None, in_time: bool = False
+) -> Table:
     """If the rows are `in_time`, one of empty cells is a time at which nothing was seen."""
     lines = io.StringIO(read_text(path, encoding), newline="").readlines()
     lines = as_station_table(lines) or lines

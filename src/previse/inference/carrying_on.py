@@ -14,6 +14,7 @@ from previse.inference.building.revisions import read_revision
 from previse.inference.case import Case
 from previse.inference.data.dataset import Baseline, Dataset, GivenRevision
 from previse.inference.data.retraction import without_evidence
+from previse.inference.methods.kalman import KalmanSolution
 from previse.inference.solution import Solution
 
 _MOST_ROUNDS, _CLOSE = 25, 1e-4
@@ -21,6 +22,8 @@ _MOST_ROUNDS, _CLOSE = 25, 1e-4
 
 def rebase(case: Case, solution: Solution, batch: Dataset) -> Dataset:
     rebased = []
+    if batch.revisions and type(solution) not in (Solution, KalmanSolution):
+        solution = case.solve(case.build())
     for given in batch.revisions:
         with located(f"the revision of {listing(given.names)}"), np.errstate(all="ignore"):
             rebased.append(_rebase(case, solution, _with_labels(solution, given)))

@@ -8,12 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from previse.errors import DataError, ModelError
-from previse.inference.building.build import build
+from previse.errors import DataError, ModelError, listing
 from previse.inference.building.program import Program
 from previse.inference.data.dataset import Dataset
 from previse.inference.data.merging import merge, same_values
-from previse.inference.methods.update import require_method, run
+from previse.inference.integration.methods import Settings
+from previse.inference.integration.routing import FOR_DENSITIES, Router
+from previse.inference.integration.unknowns import unknowns_of
+from previse.inference.methods.update import require_method
 from previse.inference.solution import Solution
 from previse.language.graph import Graph
 from previse.language.writer import write_nodes
@@ -31,15 +33,21 @@ class Case:
     def dataset(self) -> Dataset:
         return merge(self.graph, self.batches)
 
+    def router(self, observing: bool = True) -> Router:
+        return Router(self.graph, self.dataset, Settings(require_method(self.method), self.seed, self.ess), observing)
+
     def build(self, observing: bool = True, **options: Any) -> Program:
-        options["variational"] = self.method == "variational"
-        return build(self.graph, self.dataset, require_method(self.method) == "single-pass", observing, **options)
+        """On normal scores."""
+        if unknown := sorted(unknowns_of(self.graph).structural | unknowns_of(self.graph).of_markov_chains):
+            raise ModelError(f"that question needs {listing(unknown)} to be known. Put its estimate in the model.")
+        return self.router(observing).build(**options)
 
     def solve(self, program: Program | None = None) -> Solution:
-        return run(program or self.build(), self.method, np.random.default_rng(self.seed), self.ess)
+        """A program that is given is solved on normal scores."""
+        return self.router().solve() if program is None else self.router().on_scores(program)
 
     def solve_prior(self) -> Solution:
-        return self.solve(self.build(observing=False))
+        return (replace(self, method="auto") if self.method in FOR_DENSITIES else self).router(observing=False).solve()
 
     def extended(self, batch: Dataset) -> Case:
         return replace(self, batches=(*self.batches, batch))

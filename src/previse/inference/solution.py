@@ -13,7 +13,7 @@ import numpy as np
 from previse.engines.arrays import Array
 from previse.engines.beliefs.belief import Belief
 from previse.engines.marginals.marginal import straightener
-from previse.engines.terms.algebra import concatenate, is_linear
+from previse.engines.terms.algebra import apply, concatenate, is_linear
 from previse.engines.terms.term import Linear, Term, is_call, linear_leaves
 from previse.engines.terms.traversal import Recurse, take, taker
 from previse.errors import (
@@ -60,6 +60,14 @@ class Solution:
         other = copy.copy(self)
         other.program, other._estimates = replace(self.program, variables={variable.node.name: variable}), {}
         return other
+
+    def mapped(self, change: Callable[[Solution], Solution]) -> Solution:
+        """With each plain solution within this one changed."""
+        return change(self)
+
+    def is_normal(self, name: str) -> bool:
+        program, content = self.program, self.program.variables[name].content
+        return is_linear(content) and not isinstance(content, Prediction) and not (program.likelihoods or program.free)
 
     def covariance_with(self, target: Any, quantities: Any) -> Array:
         """Of one quantity with each of some others."""
@@ -229,6 +237,29 @@ class Solution:
                     else np.reshape(content, (-1, 1))
                 )
         return result
+
+    def chance_between(self, variable: Variable, elements: Array, above: Any, below: Any) -> tuple[Array, Array]:
+        """The chance that each element lies strictly between two thresholds; and which are unidentified."""
+        content, size = pick(variable.content, elements), len(elements)
+        above, below = (np.broadcast_to(each, size).astype(float) for each in (above, below))
+        if isinstance(content, Prediction):
+            outcome = content.distribution
+            top = np.ceil(below) - 1 if outcome.support.whole else below
+            with np.errstate(all="ignore"):
+                ends = [
+                    outcome.chance_above(each, **content.parameters) if np.isfinite(each).any() else each[0] < 0
+                    for each in (above, top)
+                ]
+            inside = (ends[0] * 1.0 - ends[1]) * (top > above)
+        else:
+            inside = apply("logical_and", apply("greater", content, above), apply("less", content, below))
+        found = self.estimate(inside if isinstance(inside, Term) else np.broadcast_to(inside, size), size)
+        if variable.observed is None:
+            return found.mean, found.unidentified
+        seen = variable.observed[elements]
+        return np.where(np.isnan(seen), found.mean, (seen > above) & (seen < below)), found.unidentified & np.isnan(
+            seen
+        )
 
     def draw(self, contents: list[Any], sizes: list[int], count: int, rng: np.random.Generator) -> list[Array]:
         """Joint draws, each by element and draw."""

@@ -11,11 +11,11 @@ from previse.engines.arrays import Array
 from previse.inference.binding.values import shape_of, size_of
 from previse.inference.building.program import Program, Variable
 from previse.inference.solution import Solution
-from previse.results.estimates import Section, Summary
+from previse.results.estimates import Estimates, Section, Summary
 
 
 def summarise(
-    solution: Solution, prior: Callable[[], Solution] | None, chances: Array | None, most: int | None
+    solution: Solution, prior: Callable[[], Solution | None] | None, chances: Array | None, most: int | None
 ) -> Summary:
     """`prior` is called only if some prior moments were not stated outright. Without it there are no prior columns."""
     program, sections = solution.program, []
@@ -52,11 +52,12 @@ def count_observed(program: Program) -> dict[str, tuple[int, int]]:
     return counts
 
 
-def _prior_columns(variable: Variable, prior: Callable[[], Solution], at: Array) -> dict[str, Array]:
+def _prior_columns(variable: Variable, prior: Callable[[], Solution | None], at: Array) -> dict[str, Array]:
     if variable.stated is not None:
         mean, sd = (np.broadcast_to(each, size_of(variable.axes))[at] for each in variable.stated)
         return {"prior_mean": mean, "prior_sd": sd}
-    found = prior().estimates(variable.node.name)
+    solution = prior()
+    found = Estimates.blank(size_of(variable.axes)) if solution is None else solution.estimates(variable.node.name)
     return {"prior_mean": found.mean[at], "prior_sd": np.sqrt(found.variance[at])}
 
 

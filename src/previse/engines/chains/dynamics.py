@@ -35,7 +35,7 @@ class Dynamics:
 
 def through_gaps(transitions: Array, noises: Array, gaps: Array) -> tuple[Array, Array, Array]:
     """For n steps: Aⁿ, Σ Aⁱ·Q·Aⁱ′ and Σ Aⁱ, by doubling."""
-    identity = np.broadcast_to(np.eye(transitions.shape[1]), transitions.shape)
+    identity = np.broadcast_to(np.eye(transitions.shape[-1]), transitions.shape)
     if (gaps == 1).all():
         return transitions, noises, identity
     total, double = (identity, np.zeros(noises.shape), np.zeros(noises.shape)), (transitions, noises, identity)

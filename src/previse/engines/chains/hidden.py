@@ -5,34 +5,40 @@ when it is first asked for: by scaled products, or in logs if those could underf
 from __future__ import annotations
 
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from scipy.special import logsumexp, softmax
 
 from previse.engines.arrays import Array
 from previse.engines.chains import markov
-from previse.engines.threads import chunks, in_parallel
+from previse.engines.native.quads import apart
+from previse.engines.threads import in_parallel
 
 
-def stationary(transition: Array) -> Array | None:
-    """None unless there is exactly one such distribution."""
-    count = len(transition)
-    reach = (transition > 0) | np.eye(count, dtype=bool)
+def stationary(transitions: Array) -> Array | None:
+    """For each of some matrices that allow the same moves. None unless there is exactly one such distribution."""
+    count = transitions.shape[-1]
+    reach = (transitions > 0).any(axis=0) | np.eye(count, dtype=bool)
     for _ in range(count.bit_length()):
         reach = (reach * 1.0) @ reach > 0
     closed = reach.all(axis=0)
     if not closed.any():
         return None
     # Grassmann, Taksar and Heyman's elimination has no subtraction, so rare moves keep their digits.
-    left = transition[np.ix_(closed, closed)]
-    for k in range(len(left) - 1, 0, -1):
-        left[:k, k] /= left[k, :k].sum()
-        left[:k, :k] += np.outer(left[:k, k], left[k, :k])
-    weights, result = np.ones(len(left)), np.zeros(count)
-    for k in range(1, len(left)):
-        weights[k] = weights[:k] @ left[:k, k]
-    result[closed] = weights / weights.sum()
+    left = transitions[:, closed][:, :, closed]
+    for k in range(closed.sum() - 1, 0, -1):
+        left[:, :k, k] /= left[:, k, :k].sum(axis=1, keepdims=True)
+        left[:, :k, :k] += left[:, :k, k, None] * left[:, None, k, :k]
+    weights, result = np.ones(left.shape[:2]), np.zeros(transitions.shape[:2])
+    for k in range(1, closed.sum()):
+        weights[:, k] = (weights[:, :k] * left[:, :k, k]).sum(axis=1)
+    result[:, closed] = weights / weights.sum(axis=1, keepdims=True)
     return result
+
+
+def _buffer(count: int) -> Array:
+    return apart(2, count * max(8, 2048 // count))
 
 
 class Hidden:
@@ -46,25 +52,22 @@ class Hidden:
         with np.errstate(divide="ignore"):
             self._log_moves = np.log(self._moves)
             logs[:, 0] += np.log(start)
-        self._fixed = (0,) * (len(start) if len(sizes) == 1 and len(start) <= 4 else 0)
+        self._fixed = (0,) * (len(start) if len(sizes) == 1 and len(start) <= 4 and logs.size > 50_000 else 0)
         self._shape = logs.shape[::-1]
-        self._chunks = chunks(logs.shape[1], max(1, 65_536 // len(start)))
 
     def _work(self) -> Array:
-        return np.empty((2, len(self.logs)))
+        return apart(3, len(self.logs))
 
-    @cached_property
-    def _weights(self) -> tuple[Array, float]:
-        weights, peaks = np.empty(self._shape), np.empty(self._shape[0])
-        in_parallel(lambda at: markov.scale(self.logs, at.start, at.stop, weights, peaks), self._chunks)
-        return weights, float(peaks.sum())
-
-    def _sweep(self, backwards: bool) -> tuple[Array, float]:
-        out, moves = np.empty(self._shape), np.ascontiguousarray(self._moves.mT if backwards else self._moves)
-        total = markov.sweep(
-            moves, self._sizes, self._which, self._weights[0], backwards, out, self._work(), self._fixed
-        )
-        return out, total + self._weights[1]
+    def _sweep(
+        self, backwards: bool, at: slice, keep: int, out: Array, work: Array | None = None
+    ) -> tuple[float, Array]:
+        """`work` holds the message of a sweep that this one continues."""
+        if work is None:
+            work = self._work()
+            work[1] = 1.0
+        moves, span = np.ascontiguousarray(self._moves.mT if backwards else self._moves), at.indices(self._shape[0])[:2]
+        given = (moves, self._sizes, self._which, self.logs, *span, backwards, keep)
+        return markov.sweep(*given, out, work, _buffer(len(self.logs)), self._fixed), work
 
     def _log_sweep(self, backwards: bool = False, best: bool = False) -> Array:
         out, moves = np.empty(self._shape), np.ascontiguousarray(self._log_moves.mT if backwards else self._log_moves)
@@ -72,16 +75,17 @@ class Hidden:
         return out
 
     @cached_property
-    def _forward(self) -> tuple[Array, float]:
-        return self._sweep(False)
-
-    @cached_property
     def _log_forward(self) -> Array:
-        return np.log(self._forward[0]) if np.isfinite(self._forward[1]) else self._log_sweep()
+        out = np.empty(self._shape)
+        return (
+            np.log(out, out=out)
+            if np.isfinite(self._sweep(False, slice(None), markov.STORE, out)[0])
+            else self._log_sweep()
+        )
 
     @cached_property
     def log_evidence(self) -> float:
-        total = self._forward[1]
+        total = self._sweep(False, slice(None), markov.NOTHING, self._work())[0]
         return total if np.isfinite(total) else float(logsumexp(self._log_forward[-1] + self.logs[:, -1]))
 
     def first_impossible(self) -> int | None:
@@ -95,15 +99,15 @@ class Hidden:
 
     @cached_property
     def smoothed(self) -> Array:
-        weights, large = self._weights[0], len(self._chunks) > 1
-        tasks = [lambda: self._forward, lambda: self._sweep(True)]
-        (before, total), (after, again) = in_parallel(lambda task: task(), tasks) if large else [t() for t in tasks]
-        if not np.isfinite(total + again):
+        """The two sweeps start from opposite ends at once, and each joins the other's messages past the middle."""
+        out, halves = np.empty(self._shape), (slice(self._shape[0] // 2), slice(self._shape[0] // 2, None))
+        each: Any = in_parallel if out.size > 50_000 else lambda work, tasks: list(map(work, tasks))
+        begun = each(lambda back: self._sweep(back, halves[back], markov.STORE, out), [False, True])
+        ended = each(lambda back: self._sweep(back, halves[not back], markov.JOIN, out, begun[back][1]), [False, True])
+        if not np.isfinite(sum(total for total, _ in begun + ended)):
             return softmax(self._log_forward + self.logs.T + self._log_sweep(True), axis=1)
-        in_parallel(
-            lambda at: markov.multiply(after[at], before[at], weights[at], after[at], self._fixed), self._chunks
-        )
-        return after
+        self.__dict__.setdefault("log_evidence", begun[0][0] + ended[0][0])
+        return out
 
     @cached_property
     def filtered(self) -> Array:
@@ -139,3 +143,15 @@ def stepped(chances: Array, moves: Array, sizes: Array) -> Array:
     for k, size in enumerate(sizes):
         joint = np.tensordot(joint, moves[k, :size, :size], (0, 0))
     return joint.ravel()
+
+
+def log_totals(moves: Array, sizes: Array, which: Array | None, starts: Array, logs: Array) -> Array:
+    """The log evidence at each of many values of the parameters, which lead all but `sizes` and `which`."""
+    first, count = logs[:, :, 0].copy(), logs.shape[1]
+    logs[:, :, 0] += np.log(starts)
+    found, kinds = np.empty(len(logs)), np.zeros(0, np.int32) if which is None else which.astype(np.int32)
+    markov.totals(moves, sizes, kinds, logs, found, apart(3, count), _buffer(count))
+    for k in np.flatnonzero(np.isnan(found) & ~np.isnan(logs).any(axis=(1, 2))):
+        logs[k, :, 0] = first[k]
+        found[k] = Hidden(moves[k], sizes, which, starts[k], logs[k]).log_evidence
+    return found

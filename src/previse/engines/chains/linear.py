@@ -11,13 +11,16 @@ import numpy as np
 from previse.engines.arrays import Array, Rows
 from previse.engines.chains import kalman
 from previse.engines.chains.dynamics import Dynamics
-from previse.engines.chains.kalman import Outputs, Record, State, System
+from previse.engines.chains.kalman import Matrices, Outputs, Record, State, System
 from previse.engines.gaussian.roots import covariance_root
+from previse.engines.native.quads import apart, padded
 from previse.engines.threads import chunks, in_parallel, serial_blas
 from previse.errors import TooLargeError
 
 Want = Literal["evidence", "filtered", "smoothed", "covariances"]
 MOST_NUMBERS = 1_000_000_000
+#: Each size of state is compiled apart, which only a long job repays.
+_WORTH_UNROLLING = 9000
 
 
 @dataclass(frozen=True)
@@ -37,17 +40,16 @@ class Placing:
 def make_system(
     dynamics: Dynamics, length: int, slot: Array, times: Array, forms: Rows, offsets: Array, variances: Array
 ) -> System:
+    in_order = bool((times[1:] >= times[:-1]).all())
     first = np.zeros(length + 1, np.int32)
-    np.cumsum(np.bincount(times, minlength=length), out=first[1:])
-    order = np.zeros(0) if (times[1:] >= times[:-1]).all() else np.argsort(times, kind="stable")
-    steps = _own(dynamics.transitions)
+    kalman.count_before(times, first)
+    order = np.zeros(0) if in_order else np.argsort(times, kind="stable")
     return System(
-        steps, _own(steps.mT), _own(dynamics.noises),
+        _matrices(dynamics.transitions), _matrices(dynamics.transitions.mT), _stacked(dynamics.noises),
         _own(np.zeros(0) if dynamics.which is None else dynamics.which, np.int32),
-        _own(np.zeros((0, 0)) if dynamics.drift is None else dynamics.drift),
-        bool(np.count_nonzero(steps[0]) > 0.25 * steps[0].size),
-        first, _own(order, np.int32), _own(forms.indptr, np.int32), _own(forms.indices, np.int32), _own(forms.data),
-        slot, _own(offsets), _own(variances),
+        np.zeros((0, 0)) if dynamics.drift is None else padded(dynamics.drift),
+        first, _own(order, np.int32), _own(forms.indptr, np.int32), _unsigned(forms.indices), _own(forms.data),
+        _unsigned(slot), _own(offsets), _own(variances),
     )  # fmt: skip
 
 
@@ -56,53 +58,82 @@ def _own(array: Array, kind: type = float) -> Array:
     return np.require(array, kind, ["C", "W"])
 
 
-def start_of(dynamics: Dynamics) -> State:
+def _unsigned(indices: Array) -> Array:
+    """So that the kernel need not allow for counting from the end."""
+    return _own(indices, np.int32).view(np.uint32)
+
+
+def _stacked(matrices: Array) -> Array:
+    return padded(matrices.reshape(-1, matrices.shape[-1]))
+
+
+def _matrices(matrices: Array) -> Matrices:
+    entries = matrices.any(axis=0)
+    starts = np.concatenate([[0], np.cumsum(entries.sum(axis=1))]) if entries.mean() < 0.25 else np.zeros(0)
+    return Matrices(_stacked(matrices), _own(starts, np.int32), _unsigned(np.nonzero(entries)[1]))
+
+
+def start_of(dynamics: Dynamics, system: System) -> State:
+    """A start that is not much wider than the readings' noise loses no digits in P, and needs no columns."""
     n, cov = dynamics.size, dynamics.start_cov
     flat = np.isinf(np.diag(cov))
     proper = np.where(flat | flat[:, None], 0.0, cov)
-    root = np.zeros((0, n)) if dynamics.is_settled or flat.all() else covariance_root(proper).T
-    columns = np.vstack([np.eye(n)[flat], root])
+    narrow = dynamics.is_settled or not proper.any()
+    if not narrow and len(system.coefficients):
+        largest = max(system.coefficients.max(), -system.coefficients.min())
+        narrow = proper.max() * largest**2 <= 1e4 * system.variances.min()
+    columns = np.vstack([np.eye(n)[flat], np.zeros((0, n)) if narrow else covariance_root(proper).T])
+    both = np.stack([columns, columns], axis=1)
     return State(
-        np.tile(dynamics.start_mean, (1, 2)) * 1.0,
-        proper * dynamics.is_settled,
-        _own(np.tile(columns, 2)),
-        np.arange(len(columns)) < flat.sum(),
-        np.array([len(columns)]),
+        np.tile(dynamics.start_mean, (1, 2, 1)),
+        proper * narrow,
+        both,
+        np.arange(len(both)) < flat.sum(),
+        np.array([len(both)]),
     )
 
 
 def run_series(
     system: System, values: Array, start: State, want: Want, goes_on: bool = False
 ) -> tuple[Outputs, State, Array]:
-    """For values by series and reading. Also gives the last series' final state, and its covariances if wanted."""
+    """For values by series and reading. Also gives the last series' final state, and its covariances if wanted.
+
+    Out here a state has no padding, and its mean and columns have an axis for their two halves.
+    """
     (count, readings), length, n, width = values.shape, len(system.first) - 1, len(start.cov), len(start.columns)
-    smooths, filters = want in ("smoothed", "covariances"), want == "filtered"
-    if (needed := smooths * n * (length * (n + width) + readings) + 2 * count * length * n) > MOST_NUMBERS:
-        raise TooLargeError(
-            f"smoothing would keep {needed:,} numbers, and the limit is {MOST_NUMBERS:,}. Use a filter."
-        )
+    smooths, filters, w = want in ("smoothed", "covariances"), want == "filtered", system.noises.shape[1]
+    if (needed := smooths * w * (length * n + readings) + 2 * count * length * n * (smooths | filters)) > MOST_NUMBERS:
+        raise TooLargeError(f"it would keep {needed:,} numbers, and the limit is {MOST_NUMBERS:,}. Use model.filter().")
     paths = (np.empty((count * wanted, length, n)) for wanted in (smooths | filters,) * 2 + (filters,) * 2)
     innovations = np.full((count * filters, readings), np.nan)
     out, values = Outputs(np.empty(count), np.empty(count, np.int64), *paths, innovations), _own(values)  # type: ignore[call-arg]
-    times, kept, is_noisy = length * smooths, max(readings * smooths, 1), bool(system.variances.all())
+    whole, is_noisy = np.empty((length * (want == "covariances"), n, n)), bool(system.variances.all())
+    times, kept = length * smooths, readings if smooths else int(np.diff(system.first).max())
+    wide = State(
+        padded(start.mean).reshape(1, 2 * w), padded(start.cov), padded(start.columns).reshape(width, 2 * w), *start[3:]
+    )
 
-    def some(cases: slice) -> tuple[State, Array]:
-        state = State(*(each.copy() for each in start))
+    def some(cases: slice) -> State:
+        state = State(apart(1, 2 * w), apart(n, w), apart(width, 2 * w), wide.flat.copy(), apart(1).view(np.int64))
         record = Record(
-            np.empty((times, n, n)), np.empty((kept, n)), np.empty(kept), np.empty(kept),
-            np.empty((times, width + 1, n)), np.empty((kept, width + 1)), np.zeros((4, 2 * n)), np.zeros((4, n + 1, n)),
-        )  # fmt: skip
-        own, fixed = Outputs(*(each[cases] for each in out)), (0,) * (n if n <= 4 else 0)
-        kalman.run(system, values[cases], start, state, record, own, goes_on, want == "covariances", is_noisy, fixed)
-        return state, record.covs
+            np.empty((times * n, w)), np.empty(times, np.int64), np.empty((kept, w)), np.empty(kept), np.empty(kept),
+            np.empty((times * (width + 1), w)), np.empty((kept, width + 1)), apart(4, 2 * w), *apart(3, n, w),
+            apart(width + 1, w),
+        )  # type: ignore[call-arg]  # fmt: skip
+        own, fixed = (
+            Outputs(*(each[cases] for each in out)),
+            (0,) * (n if n <= 4 and count * length > _WORTH_UNROLLING else 0),
+        )
+        kalman.run(system, values[cases], wide, state, record, own, whole, goes_on, is_noisy, fixed)
+        return state
 
-    pieces = chunks(count, max(1, 100_000 // (length * n)))
-    with serial_blas() if n > 4 else nullcontext():
-        last = in_parallel(lambda cases: some(cases) if cases.stop == count else some(cases)[:0], pieces)[-1]
-    return out, *last  # type: ignore[return-value]
+    with serial_blas() if n > 24 else nullcontext():
+        last = in_parallel(some, chunks(count, max(1, 100_000 // (length * n))))[-1]
+    mean, columns = (each.reshape(len(each), 2, w)[..., :n] for each in (last.mean, last.columns))
+    return out, State(mean, last.cov[:, :n], columns, *last[3:]), whole
 
 
 def state_root(state: State) -> Array:
     """A root of the state's variance, leaving out any flat directions."""
-    size, live = len(state.cov), state.live[0]
-    return np.hstack([covariance_root(state.cov), state.columns[:live, :size][~state.flat[:live]].T])
+    live = state.live[0]
+    return np.hstack([covariance_root(state.cov), state.columns[:live, 0][~state.flat[:live]].T])

@@ -13,8 +13,10 @@ import numpy as np
 from previse.engines.arrays import Array
 from previse.engines.native.compiler import helper, kernel, subroutine
 from previse.engines.native.elementary import exp
+from previse.engines.native.quads import best_of, combine
 
 SUM, LOG_SUM, MAX = 0, 1, 2
+NOTHING, STORE, JOIN = 0, 1, 2
 
 
 @helper
@@ -27,13 +29,17 @@ def _combined(total: float, weight: float, value: float, how: int) -> float:
 
 
 @helper
-def _move_one(moves: Array, kind: int, source: Array, s: int, target: Array, t: int, count: int, how: int) -> None:
-    for j in range(count):
-        target[t, j] = moves[kind, 0, 0, j] * source[s, 0] if how == SUM else moves[kind, 0, 0, j] + source[s, 0]
-    for i in range(1, count):
-        value = source[s, i]
-        for j in range(count):
-            target[t, j] = _combined(target[t, j], moves[kind, 0, i, j], value, how)
+def _move_one(rows: Array, kind: int, work: Array, out: Array, t: int, count: int, how: int) -> None:
+    whole = 0 if how == LOG_SUM else count // 4 * 4
+    if how == SUM:
+        combine(out, t, work, 0, rows, kind * count, count, whole)
+    else:
+        best_of(out, t, work, 0, rows, kind * count, count, whole)
+    for j in range(whole, count):
+        total = 0.0 if how == SUM else -np.inf
+        for i in range(count):
+            total = _combined(total, rows[kind * count + i, j], work[0, i], how)
+        out[t, j] = total
 
 
 @subroutine
@@ -56,52 +62,68 @@ def _move_several(moves: Array, sizes: Array, source: Array, target: Array, spar
                 target[r * count + j] = spare[j * rest + r]
 
 
-@kernel
-def scale(logs: Array, start: int, stop: int, weights: Array, peaks: Array) -> None:
+@helper
+def _scale(logs: Array, start: int, stop: int, weights: Array, peaks: Array, count: int) -> float:
     """From logs by state and time to weights by time and state, the largest at each time being one."""
-    for t in range(start, stop):
-        peaks[t] = logs[0, t]
-    for s in range(1, len(logs)):
-        row, own = logs[s, start:stop], peaks[start:stop]
-        for t in range(stop - start):
-            own[t] = row[t] if row[t] > own[t] else own[t]
-    for t in range(start, stop):
-        for s in range(len(logs)):
-            weights[t, s] = logs[s, t] - peaks[t]
-    flat = weights[start:stop].reshape(-1)
-    for k in range(len(flat)):
-        flat[k] = exp(flat[k])
+    for t in range(stop - start):
+        peaks[t] = -np.inf
+    for s in range(count):
+        row = logs[s, start:stop]
+        for t in range(len(row)):
+            peaks[t] = row[t] if row[t] > peaks[t] else peaks[t]
+    for s in range(count):
+        row = logs[s, start:stop]
+        for t in range(len(row)):
+            weights[t * count + s] = row[t] - peaks[t]
+    for k in range((stop - start) * count):
+        weights[k] = exp(weights[k])
+    total = 0.0
+    for t in range(stop - start):
+        total += peaks[t]
+    return total
 
 
 @kernel
 def sweep(
-    moves: Array, sizes: Array, which: Array, weights: Array, backwards: bool, out: Array, work: Array,
-    fixed: tuple[int, ...],
+    moves: Array, sizes: Array, which: Array, logs: Array, start: int, stop: int, backwards: bool, keep: int,
+    out: Array, work: Array, buffer: Array, fixed: tuple[int, ...],
 ) -> float:  # fmt: skip
-    """Messages into each time, up to a factor, with the start among the first weights. Gives the log of the total,
-    or NaN if a state's share became so small that underflow could matter.
+    """Carry the message in work[1], up to a factor, across some times. The start is among the first logs.
+
+    Gives the log of the factor, or NaN if a state's share became so small that underflow could matter. `keep` says
+    what to do with each message: nothing, STORE it, or JOIN it to the stored one from the other side.
     """
-    count, length = len(fixed) if len(fixed) else weights.shape[1], len(weights)
-    t, log_total, least = length - 1 if backwards else 0, 0.0, 1.0
-    for s in range(count):
-        out[t, s] = 1.0
-    for step in range(length):
-        total = 0.0
-        for s in range(count):
-            work[0, s] = out[t, s] * weights[t, s]
-            total += work[0, s]
-            least = out[t, s] if out[t, s] < least else least
-        if total < 1e-30 or step == length - 1:
-            log_total += math.log(total)
+    count, length, rows = len(fixed) if len(fixed) else len(logs), logs.shape[1], moves.reshape(-1, moves.shape[3])
+    weights, block, log_total, risks = buffer[0], buffer.shape[1] // count, 0.0, 0
+    for done in range(0, stop - start, block):
+        size = min(block, stop - start - done)
+        first = stop - done - size if backwards else start + done
+        log_total += _scale(logs, first, first + size, weights, buffer[1], count)
+        for step in range(size):
+            k, total, joint = np.uint64(size - 1 - step if backwards else step), 0.0, 0.0
+            t, own = first + np.int64(k), weights[k * np.uint64(count) :]
             for s in range(count):
-                work[0, s] /= total
-        if step < length - 1:
-            kind, t = which[t if backwards else t + 1] if len(which) else 0, t - 1 if backwards else t + 1
+                work[0, s] = work[1, s] * own[s]
+                total += work[0, s]
+                risks += work[1, s] < 1e-90
+            for s in range(count if keep == STORE else 0):
+                out[t, s] = work[1, s]
+            if keep == JOIN:
+                for s in range(count):
+                    joint += out[t, s] * work[0, s]
+                for s in range(count):
+                    out[t, s] = out[t, s] * work[0, s] / joint
+            is_last = t == (0 if backwards else length - 1)
+            if total < 1e-30 or is_last:
+                log_total += math.log(total)
+                for s in range(count):
+                    work[0, s] /= total
+            kind = which[t if backwards else t + 1] if len(which) and not is_last else 0
             if len(fixed) or len(sizes) == 1:
-                _move_one(moves, kind, work, 0, out, t, count, SUM)
+                _move_one(rows, kind, work, work, 1, count, SUM)
             else:
-                _move_several(moves[kind], sizes, work[0], out[t], work[1], SUM)
-    return log_total if least > 1e-90 else np.nan
+                _move_several(moves[kind], sizes, work[0], work[1], work[2], SUM)
+    return np.nan if risks else log_total
 
 
 @kernel
@@ -111,7 +133,7 @@ def log_sweep(
 ) -> None:  # fmt: skip
     """The same in logs, which are by state and time. With `best`, it takes maxima in place of sums."""
     count, length = len(fixed) if len(fixed) else len(logs), len(out)
-    t = length - 1 if backwards else 0
+    t, rows = length - 1 if backwards else 0, moves.reshape(-1, moves.shape[3])
     for s in range(count):
         out[t, s] = 0.0
     for _ in range(length - 1):
@@ -121,23 +143,9 @@ def log_sweep(
         if not len(fixed) and len(sizes) > 1:
             _move_several(moves[kind], sizes, work[0], out[t], work[1], MAX if best else LOG_SUM)
         elif best:
-            _move_one(moves, kind, work, 0, out, t, count, MAX)
+            _move_one(rows, kind, work, out, t, count, MAX)
         else:
-            _move_one(moves, kind, work, 0, out, t, count, LOG_SUM)
-
-
-@kernel
-def multiply(first: Array, second: Array, third: Array, out: Array, fixed: tuple[int, ...]) -> None:
-    """Each row's product, scaled to sum to one."""
-    count = len(fixed) if len(fixed) else out.shape[1]
-    for t in range(len(out)):
-        total = 0.0
-        for s in range(count):
-            out[t, s] = first[t, s] * second[t, s] * third[t, s]
-            total += out[t, s]
-        total = 1 / total
-        for s in range(count):
-            out[t, s] *= total
+            _move_one(rows, kind, work, out, t, count, LOG_SUM)
 
 
 @kernel
@@ -171,3 +179,12 @@ def trace_back(
             while work[0, later] <= chances[t] * total and later < count - 1:
                 later += 1
         path[t] = later
+
+
+@kernel
+def totals(moves: Array, sizes: Array, which: Array, logs: Array, found: Array, work: Array, buffer: Array) -> None:
+    """The log total at each of many values of the parameters, which lead `moves` and `logs`."""
+    for k in range(len(found)):
+        for s in range(work.shape[1]):
+            work[1, s] = 1.0
+        found[k] = sweep(moves[k], sizes, which, logs[k], 0, logs.shape[2], False, NOTHING, work, work, buffer, ())

@@ -15,6 +15,7 @@ _LN2_HIGH, _LN2_LOW = 0.6931471803691238, 1.9082149292705877e-10
 #: Adding this rounds to a whole number, which is left in the low bits.
 _ROUNDER = 1.5 * 2.0**52
 _EXP_SERIES = tuple(1 / math.factorial(power) for power in range(13))
+_SINE_SERIES = tuple((-1) ** power / math.factorial(2 * power + 1) for power in range(8))
 _ATANH_SERIES = tuple(2 / (2 * power + 1) for power in range(11))
 
 
@@ -47,12 +48,48 @@ def exp(x: float) -> float:
 
 
 @ordered_helper
+def _twice_atanh(s: float) -> float:
+    c, s2 = _ATANH_SERIES, s * s
+    tail = c[5] + s2 * (c[6] + s2 * (c[7] + s2 * (c[8] + s2 * (c[9] + s2 * c[10]))))
+    return s * (c[0] + s2 * (c[1] + s2 * (c[2] + s2 * (c[3] + s2 * (c[4] + s2 * tail)))))
+
+
+@ordered_helper
 def softplus(x: float) -> float:
     """log(1 + eˣ), through log(y) = 2 atanh((y − 1)/(y + 1)) with y scaled to lie near 1."""
     small = exp(-abs(x))
     halved = small > 0.41421356
     s = (small - 1.0 if halved else small) / (small + (3.0 if halved else 2.0))
-    c, s2 = _ATANH_SERIES, s * s
-    tail = c[5] + s2 * (c[6] + s2 * (c[7] + s2 * (c[8] + s2 * (c[9] + s2 * c[10]))))
-    series = c[0] + s2 * (c[1] + s2 * (c[2] + s2 * (c[3] + s2 * (c[4] + s2 * tail))))
-    return (x if x > 0.0 else 0.0) + (s * series + (0.6931471805599453 if halved else 0.0))
+    return (x if x > 0.0 else 0.0) + (_twice_atanh(s) + (0.6931471805599453 if halved else 0.0))
+
+
+@ordered_helper
+def log(x: float) -> float:
+    """x = 2ᵏ·m with m near 1."""
+    tiny = x < 2.0**-1000
+    bits = bits_of(x * 2.0**100 if tiny else x) + (0x3FF0000000000000 - 0x3FE6A09E667F3BCD)
+    m = _from_bits((bits & 0xFFFFFFFFFFFFF) + 0x3FE6A09E667F3BCD)
+    k = _from_bits(((bits >> 52) & 0x7FF) | 0x4330000000000000) - (2.0**52 + (1123.0 if tiny else 1023.0))
+    value = k * _LN2_HIGH + (_twice_atanh((m - 1.0) / (m + 1.0)) + k * _LN2_LOW)
+    value = value if x < np.inf else x
+    value = value if x > 0.0 else np.nan
+    return -np.inf if x == 0.0 else value
+
+
+@ordered_helper
+def log1p(x: float) -> float:
+    """The ratio makes up for the rounding of 1 + x."""
+    rounded = 1.0 + x
+    return x if (rounded == 1.0) | (x == np.inf) else log(rounded) * (x / (rounded - 1.0))
+
+
+@ordered_helper
+def on_circle(turn: float) -> tuple[float, float]:
+    """The cosine and sine of up to half a turn either way, by doubling a quarter of the angle twice."""
+    angle = turn * (math.pi / 2)
+    c, a2 = _SINE_SERIES, angle * angle
+    sine = angle * (
+        c[0] + a2 * (c[1] + a2 * (c[2] + a2 * (c[3] + a2 * (c[4] + a2 * (c[5] + a2 * (c[6] + a2 * c[7]))))))
+    )
+    cosine, sine = 1.0 - 2.0 * sine * sine, 2.0 * sine * math.sqrt(1.0 - sine * sine)
+    return 1.0 - 2.0 * sine * sine, 2.0 * sine * cosine

@@ -10,7 +10,16 @@ from previse.engines.arrays import Array
 from previse.errors import DataError, ModelError, listing
 from previse.inference.binding import indexing
 from previse.inference.binding.axes import Axis
-from previse.inference.binding.values import Axes, Value, at_element, common_axes, elementwise, known, size_of
+from previse.inference.binding.values import (
+    Axes,
+    Value,
+    at_element,
+    common_axes,
+    elementwise,
+    known,
+    python_call,
+    size_of,
+)
 from previse.inference.data.dataset import Reader
 from previse.inference.data.labels import Labels, as_labels
 from previse.inference.data.tables import Column, Table, refuse_each
@@ -28,6 +37,8 @@ class Evaluator:
         self.graph, self.reader = graph, reader
         self.values: dict[str, Value] = {}
         self.crossed: Axes = ()
+        #: Data that stand as terms, since they vary from case to case.
+        self.inputs: dict[str, Any] = {}
         self._axes: dict[tuple[int, str | None], Axis] = {}
         #: The times of chains, by how they were written.
         self.timelines: dict[str, Any] = {}
@@ -36,6 +47,12 @@ class Evaluator:
         """One that knows the same nodes and plates, and whose changes stay its own."""
         other = Evaluator(self.graph, reader)
         other.values, other._axes, other.timelines = dict(self.values), self._axes, dict(self.timelines)
+        return other
+
+    def afresh(self) -> Evaluator:
+        """One that knows the same data and plates, and no nodes."""
+        other = self.continued(self.reader)
+        other.values = {}
         return other
 
     def number(self, value: Any) -> Value:
@@ -47,7 +64,8 @@ class Evaluator:
                 return self.values[name] if name in self.values else self.number(self.graph.nodes[name].definition)
             case "data":
                 found = self.reader.read(name, value.options.get("table"))
-                return self._cells(found, found.numbers) if isinstance(found, Column) else self._literal(found)
+                own = self._cells(found, found.numbers) if isinstance(found, Column) else self._literal(found)
+                return Value(own.axes, self.inputs[name]) if name in self.inputs else own
             case "chain":
                 total = self._operand(arguments[0])
                 for sign, each in zip(name, arguments[1:], strict=True):
@@ -104,6 +122,8 @@ class Evaluator:
         if name in ("equal", "not_equal") and any(self._is_text(each) for each in call.arguments):
             return self._compare_labels(call)
         operands = [self._operand(each) for each in call.arguments]
+        if name == "python":
+            return python_call(call.options["function"], call.options["size"], operands)
         if name in REDUCTIONS and "by" in call.options:
             (plate,) = self.plates((call.options["by"],))
             if plate.kind != "column" or "over" in call.options:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,6 +11,7 @@ import numpy as np
 
 from previse.engines.arrays import Array, first_of_each
 from previse.engines.terms.algebra import apply
+from previse.engines.terms.operations import Operation
 from previse.engines.terms.term import Term, linear_leaves
 from previse.engines.terms.traversal import evaluate_at, take
 from previse.errors import TooLargeError
@@ -94,7 +96,7 @@ class Value:
         by_row, width = self.on((rows, *others)), size_of(others)
         cell = np.ravel_multi_index([np.asarray(plate.codes) for plate in plates], shape_of(plates))
         cell = (np.reshape(cell, (-1, 1)) * width + np.arange(width)).ravel()
-        probe = _fingerprint(by_row)
+        probe = fingerprint(by_row)
         given = np.flatnonzero(~np.isnan(probe))
         first = first_of_each(cell[given], size_of(plates + others))
         chosen = np.append(given, 0)[first]
@@ -113,7 +115,7 @@ class Value:
         )
 
 
-def _fingerprint(quantity: Any) -> Array:
+def fingerprint(quantity: Any) -> Array:
     """Numbers that are equal where the elements are the same quantity."""
     if not isinstance(quantity, Term):
         return quantity
@@ -171,3 +173,14 @@ def labels_at(axes: Axes, elements: Array) -> Array:
     return np.fromiter(
         zip(*(each.tolist() for each in labels), strict=True) if labels else [None] * len(elements), object
     )
+
+
+def python_call(function: Callable[[Array], Array], size: int, arguments: list[Value]) -> Value:
+    """A Python function from a vector of single quantities to `size` numbers. It is called once for each point."""
+
+    def at_points(places: Array, *columns: Array) -> Array:
+        points = np.array(np.broadcast_arrays(*(np.atleast_2d(each)[0] for each in columns))).T
+        return np.array([function(each) for each in points]).T[np.ravel(places)]
+
+    axes = (Axis("position", size),)
+    return Value(axes, apply(Operation("custom", at_points), np.arange(size), *(each.on(axes) for each in arguments)))

@@ -47,6 +47,10 @@ class Ledger:
 
     def normal(self, residual: Linear, sd: Any, magnitudes: Any = 0.0, namer: Namer = unnamed) -> None:
         """Each element of the residual is normal about zero. An sd of zero is exact and an infinite one is flat."""
+        if not np.ndim(sd) and 0 < sd < np.inf:
+            self.add(residual, 1 / (sd * sd))
+            self.log_factors.append(-residual.size * (float(np.log(sd)) + 0.5 * LOG_2PI))
+            return
         sd = np.broadcast_to(sd, residual.size)
         noisy = (sd > 0) & (sd < np.inf)
         if not noisy.all():

@@ -19,6 +19,7 @@ from previse.inference.binding.values import Value, known
 from previse.inference.building.coherence import as_correlation, require_correlations
 from previse.inference.building.dependence import impose_levels, impose_root, score_matrices
 from previse.inference.building.exact import add_readings, correlated_readings, observe_exactly
+from previse.inference.building.free import build_bounded_flat
 from previse.inference.building.groups import Levels, read_groups
 from previse.inference.building.marginals import require_moments, scipy_marginal, scipy_parameters
 from previse.inference.building.outcomes import add_likelihood, build_outcome
@@ -46,6 +47,8 @@ class _Spread:
 
 
 def build_flat(site: Site) -> Variable:
+    if site.node.definition.parameters:
+        return build_bounded_flat(site)
     site.shape([])
     site.assembly.may_be_flat = True
     return _observed(site, site.assembly.latents(site.size))
@@ -53,7 +56,7 @@ def build_flat(site: Site) -> Variable:
 
 def build_normal(site: Site) -> Variable:
     normal: Normal = site.node.definition
-    if normal.is_cut or normal.ordered:
+    if normal.is_cut or normal.ordered or (site.program.free and site.is_leaf and _is_noisy(site, normal.sd)):
         return build_outcome(site)
     mean, (name,) = site.evaluator.number(normal.mean), normal.present("sd", "cov", "precision")
     if hasattr(normal.precision, "tocsr"):
@@ -62,6 +65,12 @@ def build_normal(site: Site) -> Variable:
     if name == "precision" and _is_matrix(site, stated):
         return _observed(site, build_from_precision(site, mean, stated))
     return _gaussian(site, mean, _spread(site, [mean], name, stated, None))
+
+
+def _is_noisy(site: Site, stated: Any) -> bool:
+    sd = known(0.0) if stated is None else site.evaluator.number(stated)
+    revised = any(site.node.name in each.names for each in site.evaluator.reader.dataset.revisions)
+    return not revised and (not sd.is_known or not ((sd.flat == 0) | np.isinf(sd.flat)).any())
 
 
 def build_beliefs(site: Site) -> Variable:
@@ -215,15 +224,14 @@ def _as_readings(site: Site, mean: Any, sd: Any, stated: Any) -> Variable:
             take(noise, None if drawn.all() else np.flatnonzero(drawn)), np.where(flat, np.inf, 1.0)[drawn]
         )
     assembly.may_be_flat |= bool(flat.any())
-    term = mean + (sd if isinstance(sd, Term) else np.where(sd == np.inf, 1.0, sd)) * noise
-    return Variable(
-        site.node,
-        site.axes,
-        term if observed is None else apply("where", unseen * 1.0, term, observed),
-        observed,
-        prediction,
-        stated,
-    )
+    error = (sd if isinstance(sd, Term) else np.where(sd == np.inf, 1.0, sd)) * noise
+    if observed is None:
+        term = mean + error
+    elif is_linear(error) and np.isfinite(sd).all():
+        term = apply("where", unseen, mean, observed) + error
+    else:
+        term = apply("where", unseen * 1.0, mean + error, observed)
+    return Variable(site.node, site.axes, term, observed, prediction, stated)
 
 
 def _has_totals(site: Site) -> bool:

@@ -47,13 +47,14 @@ _BUILDERS: dict[type, Callable[[Site], Variable]] = {
 
 def build(
     graph: Graph, dataset: Dataset, stated_scale: bool = False, observing: bool = True,
-    checking: bool = False, **options: Any,
+    checking: bool = False, like: Program | None = None, **options: Any,
 ) -> Program:  # fmt: skip
     """If not `observing`, the program is the prior: data give only inputs and shapes.
 
-    If `checking` with no data, whatever needs some is passed over. For the options, see `Program`.
+    If `checking` with no data, whatever needs some is passed over. One `like` another shares its plates.
+    For the options, see `Program`.
     """
-    evaluator = Evaluator(graph, Reader(dataset))
+    evaluator = Evaluator(graph, Reader(dataset)) if like is None else like.evaluator.afresh()
     program = Program(stated_scale, evaluator, **options)
     errors: list[PreviseError] = []
     unreadable = {name for name, node in graph.nodes.items() if node.definition is UNREADABLE}
@@ -113,6 +114,9 @@ def _shaping(node: Node) -> list[str]:
 
 def _build_node(site: Site) -> Variable | None:
     node = site.node
+    if node.name in site.program.given:
+        axes, values = site.program.given[node.name]
+        return Variable(node, axes, values)
     return _build_derived(site) if node.is_derived else _BUILDERS.get(type(node.definition), build_outcome)(site)
 
 

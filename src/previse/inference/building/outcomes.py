@@ -16,6 +16,7 @@ from previse.engines.terms.term import Term
 from previse.engines.terms.traversal import take
 from previse.errors import ModelError, PreviseError, collecting, raise_all
 from previse.inference.binding.values import Value, at_element
+from previse.inference.building.free import as_free
 from previse.inference.building.program import Likelihood, Prediction, Variable
 from previse.inference.building.ranges import is_surely_within, require_likely_within
 from previse.inference.building.site import Site
@@ -61,11 +62,23 @@ def build_outcome(
     if seen.all():
         return Variable(site.node, site.axes, observed, observed, prediction)
     doubtful_parameters(site, outcome, prediction.parameters, np.flatnonzero(~seen))
-    if site.is_leaf:
+    if site.is_leaf and not getattr(site.node.definition, "ordered", None):
         return Variable(site.node, site.axes, prediction, observed, prediction)
-    term = as_uncertain(site, outcome, prediction.parameters, ~seen)
+    if site.node.name in site.program.conjugate and site.program.conjugate[site.node.name] is None:
+        return stand_in(site, prediction.parameters)
+    parameters = site.program.conjugate.get(site.node.name, prediction.parameters)
+    term = as_uncertain(site, outcome, parameters, ~seen)
     term = term if observed is None else apply("where", seen * 1.0, observed, term)
-    return Variable(site.node, site.axes, term, observed)
+    is_known = not any(isinstance(each, Term) for each in parameters.values()) and not getattr(outcome, "ordered", None)
+    moments = outcome.moments(**parameters) if is_known else None
+    return Variable(site.node, site.axes, term, observed, stated=moments and (moments[0], np.sqrt(moments[1])))
+
+
+def stand_in(site: Site, parameters: dict[str, Any]) -> Variable:
+    """A node as plain variables, which show how the data depend on it."""
+    return Variable(
+        site.node, site.axes, site.assembly.latents(site.size), None, Prediction(site.node.definition, parameters)
+    )
 
 
 def _require_room(site: Site, parameters: dict[str, Any]) -> None:
@@ -99,8 +112,8 @@ def doubtful_parameters(
 
     `elements` are those of the node that the parameters `at` belong to, if they differ.
     """
-    doubtful = []
-    for name, domain in outcome.domains.items():
+    doubtful: list[str] = []
+    for name, domain in () if site.program.has_stand_ins else outcome.domains.items():
         quantity = parameters.get(name)
         if isinstance(quantity, Term) and not is_surely_within(quantity, domain):
             at = np.arange(site.size) if at is None else at
@@ -114,9 +127,9 @@ def add_likelihood(site: Site, outcome: Outcome, observed: Array, parameters: di
         doubtful_parameters(site, outcome, parameters, elements),
         None if len(elements) == site.size else elements,
     )
-    y = take(observed, at)
+    values = take(observed, at)
 
-    def log_density(**arguments: Any) -> Any:
+    def log_density(y: Any = values, **arguments: Any) -> Any:
         with np.errstate(all="ignore"):
             logs = outcome.log_density(y, **arguments)
         for name, inside in (("lower", "greater_equal"), ("upper", "less_equal")):
@@ -128,11 +141,15 @@ def add_likelihood(site: Site, outcome: Outcome, observed: Array, parameters: di
         return logs
 
     arguments = {name: take(each, at) for name, each in parameters.items()}
-    site.program.likelihoods.append(Likelihood(site.node, site.axes, elements, arguments, log_density))
+    site.program.likelihoods.append(Likelihood(site.node, site.axes, elements, arguments, log_density, values=values))
 
 
 def as_uncertain(site: Site, outcome: Outcome, parameters: dict[str, Any], unseen: Array) -> Any:
     """An unobserved node that others depend on is its own quantile at a new, independent normal score."""
+    if site.program.free:
+        return as_free(site, outcome, parameters, unseen)
+    if getattr(site.node.definition, "ordered", None):
+        raise ModelError("ordered=True is only for the default method, a grid, Laplace, variational or mcmc.")
     family, arguments = outcome.family(**parameters)
     scores = site.assembly.latents(len(unseen), unseen)
     site.assembly.prior.normal(take(scores, np.flatnonzero(unseen)), 1.0)

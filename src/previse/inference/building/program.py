@@ -85,6 +85,10 @@ class Likelihood:
     log_density: Callable[..., Any]
     #: For a revision, which is a source only in form: what names its rows.
     revising: Namer | None = None
+    #: What was observed. `log_density` takes other values as the keyword `y`.
+    values: Array | None = None
+    #: For a network whose nodes were all observed: each uncertain chance, and how often it came about.
+    tallies: Callable[[], list[tuple[Any, Array]]] | None = None
 
     @property
     def size(self) -> int:
@@ -118,6 +122,15 @@ class Readings:
     sd: Any
 
 
+@dataclass(frozen=True)
+class Bounded:
+    """The ends that were stated for a node, by element."""
+
+    name: str
+    lower: Array
+    upper: Array
+
+
 @dataclass
 class Program:
     #: Whether non-normal quantities stay on the scale on which they were stated, as a single pass has them.
@@ -129,6 +142,16 @@ class Program:
     all_sources: bool = False
     #: Whether a factorial model is approximated even where it could be exact.
     variational: bool = False
+    #: Whether nodes with a full distribution are functions of unbounded flat variables, with their log densities in
+    #: `priors`, and not quantiles of normal scores.
+    free: bool = False
+    priors: list[Any] = field(default_factory=list)
+    log_jacobians: list[Any] = field(default_factory=list)
+    bounded: list[Bounded] = field(default_factory=list)
+    #: Nodes held at these values, while the rest are updated.
+    given: dict[str, tuple[Axes, Array]] = field(default_factory=dict)
+    #: Conjugate nodes: None to stand as plain variables, or their parameters after the data.
+    conjugate: dict[str, Any] = field(default_factory=dict)
     #: Whether nothing but the evidence will be asked for.
     evidence_only: bool = False
     assembly: Assembly = field(default_factory=Assembly)
@@ -155,6 +178,10 @@ class Program:
     unused: list[str] = field(default_factory=list)
     #: What a reader of the results should know about how the model was taken.
     notes: list[str] = field(default_factory=list)
+
+    @property
+    def has_stand_ins(self) -> bool:
+        return any(each is None for each in self.conjugate.values())
 
     def put_in_order(self) -> None:
         """That in which the model was written."""

@@ -9,7 +9,7 @@ from scipy import special
 
 from previse.engines.arrays import Array
 from previse.engines.terms.algebra import is_positive
-from previse.engines.terms.term import Curve, Reduction, Term, linear_leaves, walk
+from previse.engines.terms.term import Curve, Reduction, Term, is_call, linear_leaves, walk
 from previse.engines.terms.traversal import evaluate_at
 from previse.errors import IncoherentError, ModelError
 from previse.inference.binding.values import at_element
@@ -45,6 +45,14 @@ def _is_chance(quantity: Any, budget: int = 12) -> bool:
     match quantity.operation.name:
         case "expit" | "ndtr":
             return True
+        case "add" if not isinstance(arguments[0], Term) and is_call(arguments[1], "multiply"):
+            width, share = arguments[1].arguments
+            return (
+                not isinstance(width, Term)
+                and _is_chance(share)
+                and _is_chance(arguments[0])
+                and _is_chance(arguments[0] + width)
+            )
         case "quantile" if quantity.operation.owner == CHANCE:
             return True
         case "marginal":
@@ -60,11 +68,12 @@ def _is_chance(quantity: Any, budget: int = 12) -> bool:
 
 def require_likely_within(site: Site, name: str, quantity: Term, domain: Domain, elements: Array) -> None:
     reduced, gaussian = site.assembly.solved_prior()
+    is_free = site.program.free
     count = int(np.clip(2**22 // max(quantity.size, gaussian.noise_size), 16, 2000))
     rng = np.random.default_rng(0)
     noise = rng.standard_normal((gaussian.noise_size, count)) * (_PROBED / -special.ndtri(1 / count))
     latents = gaussian.mean[:, None] + gaussian.colour(np.clip(noise, -_PROBED - 0.5, _PROBED + 0.5))
-    latents += gaussian.flat.T @ (100 * rng.standard_normal((gaussian.flat.shape[0], count)))
+    latents += gaussian.flat.T @ ((3 if is_free else 100) * rng.standard_normal((gaussian.flat.shape[0], count)))
     values = evaluate_at(reduced.rewriter()(quantity), latents)
     whole = (values == np.round(values)) | (not domain.whole)
     outside = ~((values >= domain.lower) & (values <= domain.upper + 1e-12) & whole) & ~is_missing(quantity)[:, None]

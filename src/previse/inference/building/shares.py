@@ -8,32 +8,18 @@ from typing import Any
 import numpy as np
 
 from previse.engines.arrays import Array
-from previse.engines.terms.algebra import apply, concatenate, fold
+from previse.engines.terms.algebra import apply, fold
 from previse.engines.terms.term import Term
-from previse.engines.terms.traversal import take
 from previse.errors import DataError, ModelError
 from previse.inference.binding.values import Value, at_element
-from previse.inference.building.outcomes import as_uncertain, build_outcome
+from previse.inference.building.cells import cells, side_by_side
+from previse.inference.building.outcomes import as_uncertain, build_outcome, stand_in
 from previse.inference.building.program import Likelihood, Prediction, Variable
 from previse.inference.building.ranges import require_whole
 from previse.inference.building.site import Site
 from previse.inference.data.tables import refuse_each
 from previse.language.distributions import Beta
 from previse.language.distributions.base import CHANCE, POSITIVE
-
-
-def cells(quantity: Any, size: int, width: int) -> list[Any]:
-    """One vector for each place along the last axis."""
-    whole = quantity if isinstance(quantity, Term) else np.broadcast_to(quantity, size)
-    return [take(whole, np.arange(k, size, width)) for k in range(width)]
-
-
-def side_by_side(columns: list[Any], height: int) -> Any:
-    """The reverse of `cells`."""
-    if not any(isinstance(each, Term) for each in columns):
-        return np.column_stack([np.broadcast_to(each, height) for each in columns]).ravel()
-    joined = concatenate([each if isinstance(each, Term) else np.broadcast_to(each, height) for each in columns])
-    return take(joined, np.arange(height * len(columns)).reshape(-1, height).T.ravel())
 
 
 def _with_cells(site: Site, vector: Value, name: str) -> None:
@@ -82,7 +68,8 @@ def build_multinomial(site: Site) -> Variable:
     if variable.prediction is None:
         raise ModelError("other nodes can depend on multinomial counts only where they are observed. Fill in its data.")
     parameters, width = variable.prediction.parameters, site.axes[-1].size
-    require_whole(fold("add", cells(parameters["p"], site.size, width)), "the chances p")
+    if not site.program.has_stand_ins:
+        require_whole(fold("add", cells(parameters["p"], site.size, width)), "the chances p")
     if variable.observed is not None:
         require_rows(site, variable.observed, parameters["n"])
     if not isinstance(variable.content, Prediction):
@@ -98,6 +85,10 @@ def build_dirichlet(site: Site) -> Variable:
     site.shape([alpha])
     width, observed = site.axes[-1].size, site.observed(CHANCE)
     laid_out, height = site.lay_out(alpha, "alpha"), site.size // width
+    if site.node.name in site.program.conjugate:
+        if site.program.conjugate[site.node.name] is None:
+            return stand_in(site, {"alpha": laid_out})
+        laid_out = site.program.conjugate[site.node.name]["alpha"]
     weights = cells(laid_out, site.size, width)
     if observed is not None:
         return _observed_shares(site, observed, weights)
@@ -107,7 +98,11 @@ def build_dirichlet(site: Site) -> Variable:
         share = as_uncertain(site, Beta(1.0, 1.0), parameters, np.ones(height, bool))
         shares.append(share if k == 0 else left * share)
         left = 1 - share if k == 0 else left * (1 - share)
-    return Variable(site.node, site.axes, side_by_side([*shares, left], height))
+    if isinstance(laid_out, Term):
+        return Variable(site.node, site.axes, side_by_side([*shares, left], height))
+    total = np.repeat(fold("add", weights), width)
+    moments = laid_out / total, np.sqrt(laid_out * (total - laid_out) / (total + 1)) / total
+    return Variable(site.node, site.axes, side_by_side([*shares, left], height), stated=moments)
 
 
 def _observed_shares(site: Site, observed: Array, weights: list[Any]) -> Variable:

@@ -46,6 +46,7 @@ class Site:
             self.over = evaluator.plates(over, evaluator.rows_near(node.name))
         evaluator.crossed = self.over or ()
         self.axes: Axes = ()
+        self._observed: dict[tuple[Axes, Domain], Array | None] = {}
         self.data = None if node.name in evaluator.graph.summed else self._find_data()
 
     def _find_data(self) -> Value | None:
@@ -96,6 +97,11 @@ class Site:
 
     def observed(self, support: Domain) -> Array | None:
         """The observed values by element, with NaN for the others; or None if there are none."""
+        if (self.axes, support) not in self._observed:
+            self._observed[self.axes, support] = self._read_observed(support)
+        return self._observed[self.axes, support]
+
+    def _read_observed(self, support: Domain) -> Array | None:
         data = self.data
         if data is None or not self.observing:
             return None
@@ -136,7 +142,7 @@ class Site:
         missing = is_missing(quantity)
         if name == "mean" and isinstance(quantity, Linear):
             missing |= np.isinf(quantity.offset)
-        missing = missing & needed
+        missing = missing & needed if np.any(missing) else False
         if np.any(missing):
             columns = self.columns_behind(name)
             remedy = f"Fill in {columns} there, or remove the row." if columns else "Check what it is made from."

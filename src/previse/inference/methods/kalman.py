@@ -98,7 +98,7 @@ class KalmanSolution(Solution):
 
     @property
     def has_constraints(self) -> bool:
-        return not self.space.system.variances.all() or not self.space.system.noises.diagonal(0, 1, 2).all()
+        return not self.space.system.variances.all()
 
     @cached_property
     def _covariances(self) -> Array:

@@ -70,7 +70,7 @@ def as_state_space(program: Program, with_prior: bool = True) -> StateSpace | No
         times = np.where(times < 0, _joined([np.zeros(rows), *stated]), times).astype(np.int32)
     offsets = _joined([each.offset for each in terms])
     system = make_system(dynamics, length, placing.slot, times, forms, offsets, _joined(variances))
-    return StateSpace(program, system, placing, start_of(dynamics), _joined(values), rows, log_factor)
+    return StateSpace(program, system, placing, start_of(dynamics, system), _joined(values), rows, log_factor)
 
 
 def _joined(pieces: list[Array]) -> Array:

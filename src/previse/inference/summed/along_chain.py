@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from previse.engines.arrays import Array
-from previse.engines.chains.hidden import Hidden
+from previse.engines.chains.hidden import Hidden, log_totals
 from previse.engines.terms.elimination import LogTable, sum_out
 from previse.engines.terms.term import Term
 from previse.errors import ImpossibleEvidenceError, ModelError, listing, located
@@ -66,6 +66,10 @@ class Exact(Network):
         return tuple(self.sizes[each] for each in self._scope)
 
     @property
+    def state_count(self) -> int:
+        return math.prod(self._shape)
+
+    @property
     def copies(self) -> int:
         return self.size // self.axes[0].size
 
@@ -73,9 +77,7 @@ class Exact(Network):
     def is_known(self) -> bool:
         entries = [term for _, chances in self.chances for term in chances.values()]
         given = [term for each in self.emissions for own in each.by_state.values() for term in own.values()]
-        return not any(
-            isinstance(each, Term) for each in (*entries, *given, *(t for c in self.chains for t in c.terms))
-        )
+        return all(each.is_known for each in self.chains) and not any(isinstance(e, Term) for e in (*entries, *given))
 
     @property
     def step(self) -> Step:
@@ -118,6 +120,22 @@ class Exact(Network):
 
     def log_evidence(self) -> float:
         return sum(each.log_evidence for each in self.hidden)
+
+    def log_evidence_at(self, value_of: Callable[[Any], Array], count: int) -> Array:
+        """At each of `count` values of the uncertain parameters. `value_of` gives a term by element and point."""
+        logs = np.array([np.broadcast_to(value_of(each), (self.size, count)) for each in self._uncertain_weights])
+        total = np.zeros(count)
+        for k in range(self.copies):
+            moves, own = Moves.of(self.chains, k, value_of), logs[:, k :: self.copies].transpose(2, 0, 1).copy()
+            matrices, starts = (
+                np.array(np.broadcast_to(e, (count, *e.shape[1:])), order="C") for e in (moves.matrices, moves.start)
+            )
+            total += log_totals(matrices, moves.sizes, moves.which, starts, own)
+        return total
+
+    @cached_property
+    def _uncertain_weights(self) -> list[Any]:
+        return self.log_weights()
 
     def last_chances(self) -> dict[str, Array]:
         return {self.chains[0].own.name: np.array([each.last for each in self.hidden])}

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from previse.engines.arrays import Array
 from previse.engines.terms.algebra import fold
 from previse.engines.terms.term import Term
 from previse.errors import ModelError
@@ -69,14 +70,21 @@ def node_entries(site: Site, tables: Tables) -> tuple[list[States], Entries]:
     return [*(cause for cause, _ in causes), tables.nodes[site.node.name]], entries
 
 
+def checked_table(site: Site, table: Array, levels: list[States]) -> Array:
+    table, rounded = normalised(table, levels[:-1])
+    site.program.notes += [f"Rows that missed 1 by rounding were scaled to it, in {site.node.name}."] * rounded
+    return table
+
+
 def checked_chances(site: Site, entries: Entries, levels: list[States]) -> dict[tuple[int, ...], Any]:
     """The entries by element, each row known to be a distribution."""
     shape = tuple(len(each.states) for each in levels)
     if all(each.is_known and not each.axes for each in entries.values()):
-        table, rounded = normalised(np.reshape([each.flat[0] for each in entries.values()], shape), levels[:-1])
-        site.program.notes += [f"Rows that missed 1 by rounding were scaled to it, in {site.node.name}."] * rounded
+        table = checked_table(site, np.reshape([each.flat[0] for each in entries.values()], shape), levels)
         return {state: table[state] for state in entries}
     chances = {}
+    if site.program.has_stand_ins:
+        return {state: site.lay_out(value, "a chance") for state, value in entries.items()}
     for state, value in entries.items():
         site.require(value, CHANCE, "a chance")
         chances[state] = each = site.lay_out(value, "a chance")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import product
@@ -11,9 +12,11 @@ from typing import Any
 
 import numpy as np
 
-from previse.engines.arrays import Array, Rows
+from previse.engines.arrays import Array, Rows, unit_rows
+from previse.engines.tapes.tape import compile_terms
+from previse.engines.tapes.tracing import NotCompilable
 from previse.engines.terms.algebra import apply, fold, reduce
-from previse.engines.terms.term import Term
+from previse.engines.terms.term import Linear, Term
 from previse.engines.terms.traversal import take
 from previse.engines.threads import chunks, in_parallel
 from previse.errors import ModelError, TooLargeError, listing
@@ -58,6 +61,13 @@ class Emission:
         if observed is None or self.owner is not None or not plain:
             return None
         logs = np.empty((len(parameters), len(observed)))
+        if logs.size > 500_000 and not any(np.ndim(each) for own in parameters for each in own.values()):
+            value = Linear(np.zeros(1), unit_rows(np.zeros(1), 1))
+            with suppress(NotCompilable):
+                tape = compile_terms([self.outcome.log_density(value, **own) for own in parameters], 1, 0)  # type: ignore[arg-type]
+                in_parallel(lambda at: tape.run_along(observed, logs, at), chunks(len(observed), 50_000))
+                logs[:, np.isnan(observed)] = 0.0
+                return logs
 
         def fill(at: slice) -> None:
             gaps = np.flatnonzero(np.isnan(observed[at]))

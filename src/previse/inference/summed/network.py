@@ -14,8 +14,8 @@ from previse.engines.terms.elimination import LogTable, draw_states, sum_out
 from previse.engines.terms.term import Term
 from previse.errors import located
 from previse.inference.binding.values import Axes, size_of
+from previse.inference.building.cells import side_by_side
 from previse.inference.building.program import Likelihood, Variable
-from previse.inference.building.shares import side_by_side
 from previse.inference.building.site import Site
 from previse.inference.discrete.tables import States
 from previse.inference.summed.chances import Entries, checked_chances, node_entries
@@ -106,12 +106,29 @@ class Network:
             str(id(each)): each for table in tables for each in table.entries.values() if isinstance(each, Term)
         }
 
+        complete = not self.emissions and all(each is not None and not np.isnan(each).any() for each in self._observed)
+
         def log_density(**given: Any) -> Any:
             put = [LogTable(t.scope, {s: given.get(str(id(e)), e) for s, e in t.entries.items()}) for t in tables]
             with np.errstate(all="ignore"):
                 return sum_out(put, self.sizes).get((), -np.inf) + np.zeros(self.size)
 
-        return Likelihood(self.group.summed[0], self.axes, np.arange(self.size), uncertain, log_density)
+        return Likelihood(
+            self.group.summed[0],
+            self.axes,
+            np.arange(self.size),
+            uncertain,
+            log_density,
+            tallies=self._tallies if complete else None,
+        )
+
+    def _tallies(self) -> list[tuple[Any, Array]]:
+        return [
+            (chance, np.logical_and.reduce([self._observed[v] == k for v, k in zip(scope, state, strict=True)]) * 1.0)
+            for scope, chances in self.chances
+            for state, chance in chances.items()
+            if isinstance(chance, Term)
+        ]
 
     def weights(self, scope: tuple[int, ...]) -> dict[State, Any]:
         """The chances of some nodes' joint states, given the data and the second-order nodes."""

@@ -46,6 +46,8 @@ class Domain:
 
     def excludes(self, x: Array) -> Array:
         """Missing values are not excluded."""
+        if self.lower == -np.inf and self.upper == np.inf and not self.whole:
+            return np.isinf(x)
         outside = ((x <= self.lower) if self.strict else (x < self.lower)) | (x > self.upper) | np.isinf(x)
         return outside | (x > np.floor(x)) if self.whole else outside
 

@@ -48,6 +48,15 @@ class LogDensity(Outcome):
         raise ModelError("a log density can be observed, but not drawn from or predicted. Use a SciPy distribution.")
 
 
+class Potential(Outcome):
+    """Multiplies the joint density by exp(`log`), whatever is observed of it."""
+
+    log: Any
+
+    def log_density(self, y: Array, log: Any) -> Any:
+        return log
+
+
 class SciPy(Outcome):
     """A frozen `scipy.stats` distribution, whose parameters may be nodes and columns."""
 
@@ -69,6 +78,11 @@ class SciPy(Outcome):
     def log_density(self, y: Array, **parameters: Any) -> Any:
         function = self.kind.logpmf if hasattr(self.kind, "logpmf") else self.kind.logpdf
         return apply(Operation("custom", function), y, *parameters.values())
+
+    def ends(self, **parameters: Any) -> tuple[Any, Any]:
+        ends = (Operation("custom", lambda *given, k=k: self.kind.support(*given)[k]) for k in (0, 1))
+        lower, upper = (apply(end, *parameters.values()) for end in ends)
+        return lower if np.isfinite(self.kind.a) else -np.inf, upper if np.isfinite(self.kind.b) else np.inf
 
     def moments(self, **parameters: Any) -> tuple[Any, Any]:
         mean, variance = (apply(Operation("custom", f), *parameters.values()) for f in (self.kind.mean, self.kind.var))

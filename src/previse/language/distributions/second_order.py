@@ -153,7 +153,12 @@ class Normal(Continuous):
 
 
 class Flat(Distribution):
-    """No prior information at all, exactly."""
+    """No prior information at all, exactly; or none between `lower` and `upper`. `near` is where a search starts."""
+
+    _: KW_ONLY
+    lower: Any = None
+    upper: Any = None
+    near: Any = None
 
 
 class Field(Distribution):

@@ -2,20 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
+from scipy import special
 
-from previse.analysis.prediction import chance_between
 from previse.engines.arrays import Array
-from previse.engines.terms.algebra import concatenate
-from previse.errors import ModelError, TooLargeError
 from previse.inference.binding.values import size_of
-from previse.inference.building.program import Prediction, Variable
-from previse.inference.conditional.by_state import ByState
-from previse.inference.discrete.propagated import Entered
-from previse.inference.solution import MOST_COVARIED, Solution, pick
+from previse.inference.building.program import Variable
+from previse.inference.solution import Solution
 from previse.results.estimates import Estimates
 from previse.results.plan import Plan
 
@@ -27,6 +24,13 @@ class Mixture(Solution):
         self.parts, self.weights, self._estimates = parts, weights, {}
         variables = {name: replace(each, stated=None) for name, each in parts[0].program.variables.items()}
         self.program = replace(parts[0].program, variables=variables)
+
+    def mapped(self, change: Callable[[Solution], Solution]) -> Solution:
+        return Mixture([each.mapped(change) for each in self.parts], self.weights)
+
+    @property
+    def has_constraints(self) -> bool:
+        return self.parts[0].has_constraints
 
     def draw_nodes(self, names: list[str], count: int, rng: np.random.Generator) -> list[Array]:
         return self.draw_within(rng.choice(len(self.parts), count, p=self.weights / self.weights.sum()), names, rng)
@@ -87,12 +91,37 @@ class Mixture(Solution):
 
     def chance_between(self, variable: Variable, elements: Array, low: Array, high: Array) -> tuple[Array, Array]:
         found = [
-            chance_between(each, each.program.variables[variable.node.name], elements, low, high) for each in self.parts
+            each.chance_between(each.program.variables[variable.node.name], elements, low, high) for each in self.parts
         ]
         return self.weights @ np.array([each[0] for each in found]), np.logical_or.reduce([each[1] for each in found])
 
+    def _of_normals(self, name: str, elements: Array, chances: Array) -> Array:
+        found = [each.require_answer(name, elements) for each in self.parts]
+        means, sds = (
+            np.array([each[elements, None] for each in own])
+            for own in ([f.mean for f in found], [f.variance**0.5 for f in found])
+        )
+        own = means + sds * special.ndtri(chances)
+        low, high = own.min(axis=0), own.max(axis=0)
+        for _ in range(40):
+            middle = (low + high) / 2
+            with np.errstate(all="ignore"):
+                past = (
+                    np.tensordot(
+                        self.weights, np.where(sds > 0, special.ndtr((middle - means) / sds), middle >= means), 1
+                    )
+                    >= chances
+                )
+            low, high = np.where(past, low, middle), np.where(past, middle, high)
+        return high
+
+    def is_normal(self, name: str) -> bool:
+        return False
+
     def quantiles(self, name: str, elements: Array, chances: Array) -> Array:
         """By bisection, between the least and greatest of the states' own."""
+        if all(each.is_normal(name) for each in self.parts):
+            return self._of_normals(name, elements, chances)
         own = np.array([each.quantiles(name, elements, chances).ravel() for each in self.parts])
         low, high, repeated = own.min(axis=0), own.max(axis=0), np.repeat(elements, len(chances))
         variable, tail, top = (
@@ -113,62 +142,9 @@ class Mixture(Solution):
 
 
 def parts_of(solution: Solution) -> tuple[list[Solution], Array]:
-    return (solution.parts, solution.weights) if isinstance(solution, Mixture) else ([solution], np.ones(1))
-
-
-class StateMixture(Mixture):
-    """Over the states of a partition. `entered` holds all the evidence, this block's included."""
-
-    def __init__(self, solved: ByState, entered: Entered) -> None:
-        self.variables = [each.variable for each in solved.block.partition]
-        chances = entered.joint(self.variables) if self.variables else np.ones(())
-        self.states = [state for state in solved.solutions if chances[state] > 0]
-        self.cases = [solved.cases[state] for state in self.states]
-        super().__init__(
-            [solved.solutions[state] for state in self.states], np.array([chances[s] for s in self.states])
-        )
-
-
-class ProductMixture(StateMixture):
-    """After a single pass, which revises the moments over all the states and leaves none within each."""
-
-    def __init__(self, solved: ByState, entered: Entered) -> None:
-        super().__init__(solved, entered)
-        assert solved.products is not None
-        self._products = solved.products
-
-    def _moments(self, picks: list[tuple[str, Array]]) -> tuple[Array, Array]:
-        size = sum(len(elements) for _, elements in picks)
-        if size > MOST_COVARIED:
-            raise TooLargeError(
-                f"a single pass over states reports {MOST_COVARIED:,} elements of a node, not {size:,}."
-            )
-        found = [
-            [pick(each.program.variables[name].content, at) for name, at in picks] for each in self._products.priors
-        ]
-        if len(picks) > 1 and any(isinstance(each, Prediction) for each in found[0]):
-            raise only_moments()
-        return self._products.moments([each[0] if len(each) == 1 else concatenate(each) for each in found], size)
-
-    def estimates(self, name: str) -> Estimates:
-        if name not in self._estimates:
-            size = size_of(self.program.variables[name].axes)
-            mean, covariance = self._moments([(name, np.arange(size))])
-            self._estimates[name] = Estimates(mean, np.diag(covariance).copy(), np.zeros(size, bool)).frozen()
-        return self._estimates[name]
-
-    def covariance(self, picks: list[tuple[str, Array]]) -> Array:
-        return self._moments(picks)[1]
-
-    def gaps(self, picks: list[tuple[str, Array]]) -> Array:
-        raise only_moments()
-
-    def chance_between(self, variable: Variable, elements: Array, low: Array, high: Array) -> tuple[Array, Array]:
-        raise only_moments()
-
-    def quantiles(self, name: str, elements: Array, chances: Array) -> Array:
-        raise only_moments()
-
-
-def only_moments() -> ModelError:
-    return ModelError("a single pass over states gives only each part's means and covariances. Use the default method.")
+    """The plain solutions within one, and their weights."""
+    if not isinstance(solution, Mixture):
+        return [solution], np.ones(1)
+    inner = [parts_of(each) for each in solution.parts]
+    weights = [weight * own for weight, (_, own) in zip(solution.weights, inner, strict=True)]
+    return [part for parts, _ in inner for part in parts], np.concatenate(weights)

@@ -1,0 +1,249 @@
+"""Adaptive Metropolis–Hastings, run until it is precise enough. All adaptation ends before any draw is kept.
+
+Most steps are independent proposals from a fitted mixture, with random walks between them. A case that mixes badly is
+tried again with a richer mixture, and last with Hamiltonian moves. The evidence is by bridge sampling, between the
+draws and the proposals.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from previse.engines.arrays import Array
+from previse.engines.densities.chains import Chains
+from previse.engines.densities.density import Density
+from previse.engines.densities.mixing import Mixing, mixing
+from previse.engines.densities.modes import Peaks
+from previse.engines.densities.proposals import Proposal, tempered
+from previse.engines.densities.random import Streams
+from previse.engines.native.compiler import kernel
+from previse.engines.native.elementary import exp
+
+GOOD_RHAT = 1.01
+#: Past this many variables, independent proposals are seldom accepted.
+_FEW = 12
+#: What is watched for convergence, from some cases' numbers and their draws.
+Watch = Callable[[Array, Array], Array]
+
+
+@dataclass(frozen=True)
+class Effort:
+    components: int
+    rounds: tuple[int, ...]
+    #: The least share of effective proposals that is worth going on with.
+    worthwhile: float
+    #: Independent steps for each random walk, and the most draws for each effective one that is wanted.
+    leaps: int
+    patience: float
+
+
+_EFFORTS = [
+    Effort(1, (256, 256), 0.3, 20, 8),
+    Effort(4, (512, 1024, 1024, 2048), 0.15, 10, 24),
+    Effort(12, (4096,) * 10, 0.02, 4, 60),
+]
+
+
+@dataclass(frozen=True)
+class Draws:
+    """Of some cases. The last axis of `points` and `watched` runs by step and then by chain."""
+
+    cases: Array
+    points: Array
+    watched: Array
+    chains: int
+    mixing: Mixing
+    log_evidence: Array
+    error: Array
+    moves: str
+    converged: bool = True
+
+
+def sample(density: Density, peaks: Peaks, streams: Streams, ess: int, watch: Watch | None = None) -> Iterator[Draws]:
+    """Each case that has a mode comes once, as soon as it is done."""
+    waiting, watch = np.isfinite(peaks.height[:, 0]), watch or (lambda _, points: points)
+    modes = np.isfinite(peaks.height).sum(axis=1)
+    for level, effort in enumerate(_EFFORTS if density.dimension <= _FEW else ()):
+        cases = np.flatnonzero(waiting & (modes <= effort.components if effort.components < 12 else True))
+        for some in np.array_split(cases, -(-len(cases) * effort.components // 64)) if len(cases) else ():
+            chains, share = _adapted(density.take(some), peaks[some], streams.take(some).branch(level), effort, ess)
+            fit = np.flatnonzero(share >= effort.worthwhile)
+            for found in _until_precise(
+                chains.take(fit), some[fit], _leaping(effort.leaps), ess, effort.patience, watch
+            ):
+                waiting[found.cases] = not found.converged
+                if found.converged:
+                    yield found
+    for case in np.flatnonzero(waiting)[:, None]:
+        chains, _ = _adapted(
+            density.take(case), peaks[case], streams.take(case).branch(9), Effort(modes[case[0]], (1024,), 0, 0, 0), ess
+        )
+        yield from _until_precise(chains, case, _locally(chains), ess, 400 if density.is_costly else 100, watch)
+
+
+def _adapted(density: Density, peaks: Peaks, streams: Streams, effort: Effort, ess: int) -> tuple[Chains, Array]:
+    """Chains that start from the last round's weighted draws, and the share of those that was effective."""
+    proposal = Proposal.around(peaks, effort.components, streams)
+    for count in effort.rounds:
+        points = proposal.draw(count, streams)
+        logs = density(points)
+        weights, share = tempered(logs - proposal.log_density(points), 0.08)
+        for _ in range((density.dimension <= _FEW) * (1 if effort.components == 1 else 2)):
+            proposal = proposal.refitted(points, weights)
+    count = int(np.clip(ess // 4000 * 32, 32 if density.dimension > _FEW else 16, 256))
+    places = (np.arange(count) + streams.uniform(1)) / count
+    chosen = np.minimum((weights.cumsum(axis=1)[:, None] < places[..., None]).sum(axis=2), weights.shape[1] - 1)
+    starts = np.ascontiguousarray(np.take_along_axis(points, chosen[:, None], 2))
+    return Chains(density, proposal, streams, starts, np.take_along_axis(logs, chosen, 1), proposal.main_root), share
+
+
+@dataclass(frozen=True)
+class _Moves:
+    """`run` makes `steps` draws of each chain from a given place on, and gives the ratios of its proposals."""
+
+    name: str
+    steps: int
+    run: Callable[[Chains, Array, Array, int], Array]
+
+
+def _leaping(steps: int) -> _Moves:
+    def run(chains: Chains, draws: Array, ratios: Array, first: int) -> Array:
+        chains.walk()
+        return chains.leap(steps, draws, ratios, first)
+
+    return _Moves("fitted proposals and random walks", steps, run)
+
+
+def _locally(chains: Chains) -> _Moves:
+    """Warm one case's chains up on local moves: Hamiltonian ones if slopes are cheap, and else random walks."""
+    glides, step = hasattr(chains.density, "tape"), 0.3
+
+    def move(chains: Chains) -> float:
+        if glides:
+            return float(
+                chains.glide(step, int(np.clip(np.ceil(5 * chains.streams.uniform(1)[0, 0] / step), 1, 128))).mean()
+            )
+        return float(np.mean([chains.walk(step).mean() for _ in range(chains.points.shape[1])]))
+
+    for window in (20, 30, 50, 100, 40):
+        stored = []
+        for k in range(window):
+            step *= np.exp((move(chains) - (0.85 if glides else 0.27)) * 3 / (k + 3) ** 0.6)
+            stored.append(chains.points.copy())
+        draws = np.concatenate(stored[window // 3 :], axis=2)
+        if window != 40:
+            chains.reshape(draws)
+    if chains.proposal.weights.shape[1] == 2:
+        chains.proposal = Proposal.guarded(np.ones((1, 1)), draws.mean(axis=2)[None], chains.root[None])
+    for _ in range(5):
+        chains.proposal = chains.proposal.refitted(draws, np.full(draws.shape[::2], 1 / draws.shape[2]))
+
+    def run(chains: Chains, draws: Array, ratios: Array, first: int) -> Array:
+        move(chains)
+        return chains.leap(1, draws, ratios, first)
+
+    return _Moves(f"{'Hamiltonian moves' if glides else 'random walks'} and fitted proposals", 1, run)
+
+
+def _until_precise(
+    chains: Chains, cases: Array, moves: _Moves, ess: int, patience: float, watch: Watch
+) -> Iterator[Draws]:
+    size, count = chains.points.shape[1:]
+    block, kept = moves.steps * count, [np.zeros((len(cases), size, 0)), *np.zeros((2, len(cases), 0))]
+    wanted = max(2.6 * ess, 160 * count)
+    if len(cases):
+        moves.run(chains, np.empty((len(cases), size, block)), np.empty((len(cases), block)), 0)
+    while len(cases):
+        done, total = kept[1].shape[1], int(-(-wanted // block)) * block
+        longer = [np.empty((*each.shape[:-1], total)) for each in kept]
+        for new, old in zip(longer, kept, strict=True):
+            new[..., :done] = old
+        for first in range(done, total, block):
+            longer[2][:, first : first + block] = moves.run(chains, longer[0], longer[1], first)
+        watched = watch(cases, longer[0])
+        found = mixing(watched, count)
+        moved = longer[0][:, 0].min(axis=1) < longer[0][:, 0].max(axis=1)
+        least = np.where(moved, np.nan_to_num(found.ess.min(axis=1)), 0.0)
+        good = (least >= ess) & (found.rhat.max(axis=1) < GOOD_RHAT)
+        hopeless = ~good & ((total >= patience * max(ess, 1000)) | (least * patience * 3 < total))
+        for chosen, converged in ((good, True), (hopeless, False)):
+            if chosen.any():
+                at = slice(None) if chosen.all() else np.flatnonzero(chosen)
+                own, evidence = (
+                    Mixing(*(each[at] for each in vars(found).values())),
+                    bridge(longer[1][at], longer[2][at], count),
+                )
+                yield Draws(cases[at], longer[0][at], watched[at], count, own, *evidence, moves.name, converged)
+        going = np.flatnonzero(~good & ~hopeless)
+        chains, cases, kept, wanted = chains.take(going), cases[going], [each[going] for each in longer], 1.6 * total
+
+
+def bridge(of_draws: Array, of_proposals: Array, chains: int) -> tuple[Array, Array]:
+    """The log evidence and its error, from the log ratios of density to proposal at draws of each.
+
+    Z = E_q[w/(w + Z)] / E_p[1/(w + Z)], repeated from a first guess. The chains are independent batches.
+    """
+    level = of_draws[:, -50 * chains :].mean(axis=1, keepdims=True)
+    sums = np.empty((2, len(level), chains))
+    going = np.ones(len(level), bool)
+    for _ in range(100):
+        _bridge_sums(of_proposals, of_draws, level[:, 0], going, sums)
+        change = np.log(sums[0].sum(axis=1) / sums[1].sum(axis=1))
+        level[going, 0] += np.clip(change[going], -20, 20)
+        if not (going := going & (abs(change) > 0.5)).any():
+            break
+    relative = sums[0] / sums[0].mean(axis=1, keepdims=True) - sums[1] / sums[1].mean(axis=1, keepdims=True)
+    return level[:, 0], relative.std(axis=1, ddof=1) / np.sqrt(chains)
+
+
+@kernel
+def _bridge_sums(of_proposals: Array, of_draws: Array, levels: Array, going: Array, sums: Array) -> None:
+    chains = sums.shape[2]
+    for case in range(len(levels)):
+        for side in range(2 * going[case]):
+            own, ratios, sign = sums[side, case], of_draws[case] if side else of_proposals[case], 2.0 * side - 1
+            for c in range(chains):
+                own[c] = 0.0
+            for start in range(0, len(ratios), chains):
+                row, level = ratios[start : start + chains], levels[case]
+                for c in range(chains):
+                    own[c] += 1 / (1 + exp(sign * (row[c] - level)))
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """A random walk of a set length, whose steps are tuned every `adapt_every` jumps of the burn-in."""
+
+    burn_in: int = 1000
+    jumps: int = 5000
+    thin: int = 10
+    adapt_every: int = 20
+    chains: int = 4
+
+
+def walk_to_schedule(density: Density, peaks: Peaks, streams: Streams, schedule: Schedule) -> Draws:
+    """For one case. A jump is as many steps as there are variables."""
+    proposal = Proposal.around(peaks, 1, streams)
+    points = peaks.centre[:, 0, :, None] + peaks.root[:, 0] @ streams.normal(density.dimension, schedule.chains)
+    points = np.ascontiguousarray(np.where(np.isfinite(density(points))[:, None], points, peaks.centre[:, 0, :, None]))
+    chains, step, rates, kept = (
+        Chains(density, proposal, streams, points, density(points), peaks.root[:, 0]),
+        2.0,
+        [],
+        [],
+    )
+    for jump in range(1 - schedule.burn_in, schedule.jumps + 1):
+        rates += [chains.walk(step).mean() for _ in range(density.dimension)]
+        if jump <= 0 and jump % schedule.adapt_every == 0:
+            step, rates = step * np.exp(np.mean(rates) - 0.3), []
+        if jump > 0 and jump % schedule.thin == 0:
+            kept.append((chains.points.copy(), chains.logs.copy()))
+    draws, logs = (np.concatenate(each, axis=-1) for each in zip(*kept, strict=True))
+    tried = proposal.draw(logs.shape[1], streams)
+    evidence = bridge(logs - proposal.log_density(draws), density(tried) - proposal.log_density(tried), schedule.chains)
+    return Draws(
+        np.zeros(1, int), draws, draws, schedule.chains, mixing(draws, schedule.chains), *evidence, "random walks"
+    )

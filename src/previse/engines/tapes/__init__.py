@@ -1,0 +1,1 @@
+"""Terms as lists of scalar instructions, which one compiled kernel runs on many points at once."""

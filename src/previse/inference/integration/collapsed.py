@@ -1,0 +1,210 @@
+"""A few unknowns integrated over, with everything else solved at each of their values."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from previse.engines.arrays import Array
+from previse.engines.densities.density import Density
+from previse.engines.terms.traversal import evaluate_at
+from previse.engines.threads import in_parallel
+from previse.errors import ImpossibleEvidenceError, IncoherentError, PreviseError, listing
+from previse.inference.building.program import Variable
+from previse.inference.integration.conjugate import ClosedForm
+from previse.inference.integration.fitted import Fitted
+from previse.inference.integration.target import Target
+from previse.inference.methods.kalman import KalmanSolution
+from previse.inference.mixture import Mixture
+from previse.inference.solution import Solution
+from previse.results.estimates import Estimates
+from previse.results.plan import Plan
+
+#: Solves the rest, from the options of its program.
+Solver = Callable[..., Solution]
+#: How many of the sampled values the rest is averaged over, and the share of a grid's mass that it may leave out.
+_THINNED, _NEGLIGIBLE = 256, 1e-4
+
+
+class Inner:
+    """The rest of a model as a function of the outer variables."""
+
+    def __init__(self, target: Target, names: set[str], solve: Solver) -> None:
+        self.target, self.names, self._solve = target, names, solve
+        self._kept: dict[bytes, Solution] = {}
+        self.refusal: PreviseError | None = None
+        self._is_heavy = False
+
+    @cached_property
+    def _terms(self) -> dict[str, Any]:
+        return {
+            name: self.target.reduced.rewriter()(self.target.program.variables[name].content) for name in self.names
+        }
+
+    def given(self, point: Array) -> dict[str, Any]:
+        variables = self.target.program.variables
+        return {
+            name: (variables[name].axes, np.ravel(evaluate_at(term, point[:, None])))
+            for name, term in self._terms.items()
+        }
+
+    def at(self, point: Array, **options: Any) -> Solution:
+        if point.tobytes() in self._kept:
+            return self._kept[point.tobytes()]
+        solution = self._solve(given=self.given(point), like=self.target.program, **options)
+        self._is_heavy = not isinstance(solution, ClosedForm) and solution.program.assembly.width > 3000
+        if not isinstance(solution, KalmanSolution) and len(self._kept) < 300:
+            self._kept[point.tobytes()] = solution
+        return solution
+
+    def each(self, work: Callable[[Any], Any], tasks: list[Any]) -> list[Any]:
+        """Threads gain nothing on small jobs, which hold Python's lock."""
+        return in_parallel(work, tasks) if self._is_heavy else list(map(work, tasks))
+
+    def _log_evidence(self, point: Array) -> float:
+        try:
+            return self.at(point, evidence_only=True).log_evidence
+        except (ImpossibleEvidenceError, IncoherentError) as error:
+            self.refusal = error
+            return -np.inf
+
+    def density(self) -> Density:
+        prior = self.target.density()
+
+        def function(points: Array, _: Array) -> Array:
+            flat = np.hstack(list(points))
+            logs = prior(flat[None])[0]
+            usable = np.flatnonzero(np.isfinite(logs) & (abs(flat) < 150).all(axis=0))
+            found = np.full(len(logs), -np.inf)
+            found[usable] = logs[usable] + self.each(self._log_evidence, list(flat.T[usable]))
+            return found.reshape(len(points), -1)
+
+        return Density(function, prior.dimension, prior.inputs, is_costly=True)
+
+
+class Collapsed(Mixture):
+    """`outer` answers for the unknowns, and for what is made of them alone."""
+
+    def __init__(self, outer: Fitted, inner: Inner) -> None:
+        self.outer, self._inner, self._estimates = outer, inner, {}
+        cloud = outer.integral.cloud
+        if cloud.weights is None or cloud.points.shape[1] > 3000:
+            places = (np.arange(_THINNED) + 0.5) / _THINNED
+            self._chosen = np.searchsorted(cloud.masses.cumsum(), places)
+            self.weights, self._is_thinned = np.full(_THINNED, 1 / _THINNED), True
+        else:
+            order = np.argsort(cloud.weights)
+            self._chosen = order[cloud.weights[order].cumsum() > _NEGLIGIBLE][::-1]
+            self.weights, self._is_thinned = cloud.weights[self._chosen] / cloud.weights[self._chosen].sum(), False
+        first = self._first.program
+        self.program = replace(
+            first, variables={name: self._as_reported(name, each) for name, each in first.variables.items()}
+        )
+
+    def _as_reported(self, name: str, variable: Variable) -> Variable:
+        return self.outer.program.variables[name] if self._is_outer(name) else replace(variable, stated=None)
+
+    def _is_outer(self, name: str) -> bool:
+        graph = self.outer.program.evaluator.graph
+        return name in self.outer.program.variables and (
+            name in self._inner.names or (graph.is_derived(name) and name not in graph.mixed)
+        )
+
+    @cached_property
+    def _first(self) -> Solution:
+        return self._inner.at(self.outer.integral.cloud.points[:, self._chosen[0]])
+
+    @cached_property
+    def parts(self) -> list[Solution]:  # type: ignore[override]
+        with np.errstate(all="ignore"):
+            return [
+                self._first,
+                *self._inner.each(self._inner.at, list(self.outer.integral.cloud.points.T[self._chosen[1:]])),
+            ]
+
+    def estimates(self, name: str) -> Estimates:
+        if self._is_outer(name):
+            return self.outer.estimates(name)
+        variable = self.program.variables[name]
+        return (
+            self._first.estimates(name)
+            if variable.observed is not None and not np.isnan(variable.observed).any()
+            else super().estimates(name)
+        )
+
+    def _mix(self, found: list[Estimates]) -> Estimates:
+        mixed = super()._mix(found)
+        if not self._is_thinned:
+            return mixed
+        means, variances = np.array([each.mean for each in found]), np.array([each.variance for each in found])
+        of_variance = (variances + (means - mixed.mean) ** 2).std(axis=0) / np.where(
+            mixed.variance > 0, 2 * mixed.variance**0.5, 1
+        )
+        return replace(
+            mixed,
+            errors=np.hypot(
+                np.array([means.std(axis=0), of_variance]) / np.sqrt(_THINNED),
+                0.0 if mixed.errors is None else mixed.errors,
+            ),
+        )
+
+    def require_answer(self, name: str, elements: Array | slice = slice(None)) -> Estimates:
+        if self._is_outer(name):
+            return self.outer.require_answer(name, elements)
+        return super().require_answer(name, elements)
+
+    def covariance(self, picks: list[tuple[str, Array]]) -> Array:
+        if all(self._is_outer(name) for name, _ in picks):
+            return self.outer.covariance(picks)
+        return super().covariance(picks)
+
+    def quantiles(self, name: str, elements: Array, chances: Array) -> Array:
+        if self._is_outer(name):
+            return self.outer.quantiles(name, elements, chances)
+        return super().quantiles(name, elements, chances)
+
+    def chance_between(self, variable: Variable, elements: Array, above: Any, below: Any) -> tuple[Array, Array]:
+        if self._is_outer(variable.node.name):
+            return self.outer.chance_between(variable, elements, above, below)
+        return super().chance_between(variable, elements, above, below)
+
+    def draw_nodes(self, names: list[str], count: int, rng: np.random.Generator) -> list[Array]:
+        """On a grid, the unknowns are drawn from between its points, and the rest at the nearest point."""
+        finer = self.outer.integral.finer
+        if finer is None or self._is_thinned:
+            return super().draw_nodes(names, count, rng)
+        (cloud, owner), place = finer(), np.full(len(self.outer.integral.cloud.masses), -1)
+        place[self._chosen] = np.arange(len(self._chosen))
+        masses = cloud.masses * (place[owner] >= 0)
+        picked, rest = (
+            rng.choice(len(masses), count, p=masses / masses.sum()),
+            [name for name in names if not self._is_outer(name)],
+        )
+        drawn = dict(zip(rest, self.draw_within(place[owner[picked]], rest, rng) if rest else (), strict=True))
+        for name in filter(self._is_outer, names):
+            content = self.outer.program.variables[name].content
+            values = evaluate_at(self.outer.moments_of(content), cloud.points[:, picked])
+            drawn[name] = np.array(np.broadcast_to(values, (content.size, count)))
+        return [drawn[name] for name in names]
+
+    @property
+    def log_evidence(self) -> float:
+        return self.outer.log_evidence
+
+    @property
+    def log_evidence_se(self) -> float:
+        return float(np.hypot(self.outer.log_evidence_se, self._first.log_evidence_se))
+
+    @cached_property
+    def plan(self) -> Plan:
+        names, inner = [name for name in self.program.variables if name in self._inner.names], self._first.plan
+        within = f"at {len(self.weights):,} values of {listing(names)}; at one, "
+        steps = [
+            replace(self.outer.plan.steps[0], nodes=tuple(names)),
+            *(replace(s, detail=within + s.detail) for s in inner.steps),
+        ]
+        return Plan.of(steps, list(dict.fromkeys([*self.outer.plan.notes, *inner.notes])))
