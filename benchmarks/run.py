@@ -16,6 +16,8 @@ WORKLOADS = [
     ["discrete_networks.py", "large"],
     ["linear_chains.py"],
     ["markov_chains.py"],
+    ["unknown_spreads.py"],
+    *(["relaxometry.py", each] for each in ("many_voxels", "one_voxel", "maps", "evidence")),
 ]
 
 if __name__ == "__main__":

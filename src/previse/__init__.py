@@ -20,6 +20,8 @@ from previse.errors import (
 if TYPE_CHECKING:
     from previse.api.algebra.exchangeable import Exchangeable, learn_variance
     from previse.api.algebra.moments import Moments, combine
+    from previse.api.comparing import average, compare
+    from previse.api.fitting import fit, metropolis
     from previse.api.model import Model, load, parse
     from previse.api.posterior import Posterior, pool
     from previse.api.quantity import Quantity
@@ -35,6 +37,8 @@ __version__ = "0.1.0"
 _HOMES = {
     "api.algebra.exchangeable": ("Exchangeable", "learn_variance"),
     "api.algebra.moments": ("Moments", "combine"),
+    "api.comparing": ("average", "compare"),
+    "api.fitting": ("fit", "metropolis"),
     "api.model": ("Model", "load", "parse"),
     "api.posterior": ("Posterior", "pool"),
     "api.quantity": ("Quantity",),

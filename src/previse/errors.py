@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import difflib
+import importlib
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from typing import Any
 
 
 class PreviseError(Exception):
@@ -91,3 +93,13 @@ def listing(items: Sequence[object], most: int = 8) -> str:
     """The first few items, separated by commas."""
     shown = ", ".join(str(item) for item in items[:most])
     return shown if len(items) <= most else f"{shown} and {len(items) - most:,} more"
+
+
+def extra(module: str, name: str) -> Any:
+    """A library that only one of the package's extras installs."""
+    try:
+        return importlib.import_module(module)
+    except ImportError:
+        raise PreviseError(
+            f'this needs {module.partition(".")[0]}. In a clone of Previse, run: pip install ".[{name}]"'
+        ) from None

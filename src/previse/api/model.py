@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from previse.api.arguments import generator, whole_number
+from previse.api.arguments import generator, tail_chances, whole_number
 from previse.api.posterior import Posterior
 from previse.errors import ModelError, PreviseError, collecting, located, suggestion
 from previse.files.inputs import load_data
@@ -95,8 +95,8 @@ class Model:
     def update(self, data: Any = None, method: str = "auto", rng: Any = None, *, ess: int = 2000) -> Posterior:
         """Revise every belief by the data. With no data, this is the prior.
 
-        `method` is "auto", "single-pass", "iterated" or "mcmc". Any sampling runs to `ess` effective draws,
-        from the seed or generator `rng`, or from a fixed seed.
+        `method` is "auto", "single-pass", "iterated", "grid", "laplace", "variational" or "mcmc".
+        Any sampling runs to `ess` effective draws, from the seed or generator `rng`, or from a fixed seed.
         """
         seed = int(generator(rng, 0).integers(2**63))
         case = Case(self.graph, (load_data(data, self.graph),), method, seed, whole_number(ess, "ess"))
@@ -104,20 +104,24 @@ class Model:
 
     def update_each(
         self, cases: Any, shared: Any = None, method: str = "auto", rng: Any = None, *, by: str | None = None,
-        ess: int = 2000,
+        ess: int = 2000, level: float = 0.9, client: Any = None, chunk: int | None = None,
     ) -> Posteriors:  # fmt: skip
         """One independent update for each case. `shared` holds for them all.
 
         `cases` is a mapping whose values have a leading axis of cases, or a table with a row for each. With `by`,
-        a case is all the rows that have one label in that column.
+        a case is all the rows that have one label in that column. Intervals are kept at `level`. With a Dask
+        `client`, the work runs on its cluster, `chunk` cases at a time; the results depend on neither.
         """
+        from previse.api.each.cases import read_cases
         from previse.api.each.dispatch import update_each
 
         seed = int(generator(rng, 0).integers(2**63))
         base = Case(
             self.graph, (load_data(shared, self.graph),), require_method(method), seed, whole_number(ess, "ess")
         )
-        return update_each(base, cases, by)
+        tail_chances(level)
+        options = {"level": level, "client": client, "chunk": chunk and whole_number(chunk, "chunk")}
+        return update_each(replace(read_cases(base, cases, by), **options))
 
     def filter(self, shared: Any = None) -> Filter:
         """A streaming filter for the model's chains. `shared` holds the inputs that are not columns of its rows."""

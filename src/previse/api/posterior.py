@@ -14,7 +14,7 @@ import numpy as np
 from previse.analysis.forecasting import forecast
 from previse.analysis.planned import Planned, as_rows, for_planned_rows
 from previse.analysis.prediction import clean_runs, survival
-from previse.api import decisions
+from previse.api import decisions, exports
 from previse.api.algebra.moments import Moments
 from previse.api.arguments import generator, numbers, tail_chances, thresholds, whole_number
 from previse.api.chains import quantity_of
@@ -112,6 +112,14 @@ class Posterior:
             if n is not None
             else {name: each[0] if each.ndim > 1 else each.tolist()[0] for name, each in shaped.items()}
         )
+
+    def to_datatree(self, n: int = 1000, rng: Any = None) -> Any:
+        """An xarray DataTree that ArviZ reads: the sampler's own chains, or else four sets of `n` draws."""
+        return exports.to_datatree(self, whole_number(n, "n"), generator(rng, 0))
+
+    def density(self, *targets: str, given: Any = None, bins: int | None = None) -> exports.Surface:
+        """The marginal density of one quantity, or the joint density of two, `given` values of any other nodes."""
+        return exports.density_of(self if given is None else self.update(given), targets, bins)
 
     def _simulated_rows(self, draws: dict[str, Any]) -> Iterator[list[Any]]:
         return simulated_rows(self._case.graph, self._solution.program, draws)

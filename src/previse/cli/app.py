@@ -30,7 +30,9 @@ DataPaths = Annotated[
     list[Path] | None, typer.Argument(metavar="[DATA]...", help="Tables, as CSV.", show_default=False)
 ]
 See = Annotated[list[str] | None, typer.Option(metavar="NODE=STATE", help="A discrete finding; give it once for each.")]
-Method = Annotated[str | None, typer.Option(help="auto (the default), single-pass, iterated or mcmc.")]
+Method = Annotated[
+    str | None, typer.Option(help="auto (the default), single-pass, iterated, grid, laplace, variational or mcmc.")
+]
 Target = Annotated[str, typer.Option(help="One quantity, such as total, rate[3] or sum(rate).", show_default=False)]
 Level = Annotated[float | None, typer.Option(help="Add central intervals, as in 0.9.")]
 Everything = Annotated[bool, typer.Option("--all", help="Print every row, however many.")]
@@ -191,6 +193,72 @@ def simulate(
 
     inputs.protect_inputs(out, [model, *(data or ())])
     printing.report_draws(load(model), _tables(data, encoding), n, seed, out, as_json)
+
+
+@app.command("map")
+def map_scan(
+    model: ModelPath,
+    scan: Annotated[
+        list[Path],
+        typer.Argument(
+            metavar="IMAGE... [DATA]...",
+            help="NIfTI: one 4D file, or one for each volume. Any other file is a table.",
+            show_default=False,
+        ),
+    ],
+    out: Annotated[
+        Path, typer.Option(help="The folder for the maps. An interrupted run resumes from it.", show_default=False)
+    ],
+    mask: Annotated[Path | None, typer.Option(help="Fit only where this image is not zero.")] = None,
+    inputs: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--input", metavar="NAME=VALUES", help="An image, a file of numbers, or numbers such as TE=4,8,12."
+        ),
+    ] = None,
+    node: Annotated[
+        str | None, typer.Option(help="The data node that the scan observes, if there are several.")
+    ] = None,
+    method: Annotated[str, typer.Option(help="auto, or the quicker and unchecked laplace or variational.")] = "auto",
+    level: Annotated[float, typer.Option(help="The level of the lower and upper maps.")] = 0.9,
+    seed: Seed = None,
+    ess: Annotated[int, typer.Option(help="Effective draws in each voxel.")] = 2000,
+    encoding: Encoding = None,
+) -> None:
+    """Fit a model in every voxel, and write maps of its means, sds, intervals, evidence and status."""
+    from previse.cli import imaging
+
+    imaging.map_scan(model, scan, out, mask, inputs or [], node, method, level, seed, ess, encoding)
+
+
+@app.command()
+def compare(
+    paths: Annotated[
+        list[Path],
+        typer.Argument(
+            metavar="MODEL... [DATA]...",
+            help="Model files (.pv) and tables; or saved posteriors; or folders of maps.",
+            show_default=False,
+        ),
+    ],
+    prior: Annotated[list[float] | None, typer.Option(help="A prior weight; give it once for each model.")] = None,
+    method: Method = None,
+    seed: Seed = None,
+    out: Annotated[Path | None, typer.Option(help="Write the table to this CSV file, or maps to this folder.")] = None,
+    as_json: AsJson = False,
+    encoding: Encoding = None,
+) -> None:
+    """Weigh models of the same data by their evidence."""
+    from previse.api.comparing import compare
+    from previse.cli import imaging, inputs, printing
+
+    models = inputs.named([path for path in paths if inputs.is_model(path)])
+    data = [path for path in paths if not inputs.is_model(path)]
+    if all(path.is_dir() for path in paths):
+        imaging.compare_folders(models, prior, out)
+        return
+    posteriors = {name: _posterior(path, data, encoding, out, method=method, rng=seed) for name, path in models.items()}
+    printing.report_frame(compare(posteriors, prior).reset_index(), True, out, as_json)
 
 
 def _print_version(asked: bool) -> None:

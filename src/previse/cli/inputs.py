@@ -8,6 +8,7 @@ from typing import Any
 from previse.api.model import load
 from previse.api.posterior import Posterior
 from previse.errors import DataError, ModelError
+from previse.files.networks import READERS, format_of
 from previse.files.saved import is_saved
 from previse.language.graph import Graph
 
@@ -39,3 +40,15 @@ def _findings(see: list[str], graph: Graph) -> list[dict[str, str]]:
             raise DataError(f"--see {each} is not a discrete node and its state. Write it as in --see smoker=yes.")
         found.append({name.strip(): state.strip()})
     return found
+
+
+def is_model(path: Path) -> bool:
+    return path.suffix == ".pv" or path.is_dir() or format_of(path) in READERS.keys() - {".json"} or is_saved(path)
+
+
+def named(paths: list[Path]) -> dict[str, Path]:
+    """By their stems, or in full if those clash."""
+    if len(set(paths)) < max(2, len(paths)):
+        raise ModelError("give two or more different models to compare. A model file's name ends in .pv.")
+    stems = {path.stem: path for path in paths}
+    return stems if len(stems) == len(paths) else {str(path): path for path in paths}

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import threading
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager
 from functools import cache
 from typing import Any, TypeVar
@@ -20,12 +20,15 @@ Result = TypeVar("Result")
 _worker = threading.local()
 
 
+def thread_count() -> int:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return int(os.environ.get("PREVISE_THREADS", 0)) or cores or 1
+
+
 @cache
 def _pool(process: int) -> ThreadPoolExecutor:
     """One pool for each process id: a forked child does not inherit its parent's threads."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    workers = int(os.environ.get("PREVISE_THREADS", 0)) or cores
-    return ThreadPoolExecutor(workers, "previse", initializer=lambda: setattr(_worker, "inside", True))
+    return ThreadPoolExecutor(thread_count(), "previse", initializer=lambda: setattr(_worker, "inside", True))
 
 
 @cache
@@ -48,6 +51,10 @@ def in_parallel(work: Callable[[Task], Result], tasks: Sequence[Task]) -> list[R
             return work(task)
 
     return list(_pool(os.getpid()).map(as_caller, tasks))
+
+
+def submit(work: Callable[..., Result], *arguments: Any) -> Future[Result]:
+    return _pool(os.getpid()).submit(work, *arguments)
 
 
 def chunks(count: int, size: int) -> list[slice]:

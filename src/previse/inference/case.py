@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from previse.engines.densities.sampling import Schedule
 from previse.errors import DataError, ModelError, listing
 from previse.inference.building.program import Program
 from previse.inference.data.dataset import Dataset
@@ -28,13 +29,19 @@ class Case:
     method: str = "auto"
     seed: int = 0
     ess: int = 2000
+    schedule: Schedule | None = None
 
     @cached_property
     def dataset(self) -> Dataset:
         return merge(self.graph, self.batches)
 
     def router(self, observing: bool = True) -> Router:
-        return Router(self.graph, self.dataset, Settings(require_method(self.method), self.seed, self.ess), observing)
+        return Router(
+            self.graph,
+            self.dataset,
+            Settings(require_method(self.method), self.seed, self.ess, self.schedule),
+            observing,
+        )
 
     def build(self, observing: bool = True, **options: Any) -> Program:
         """On normal scores."""

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
+from hashlib import sha256
 from typing import Any
 
 import numpy as np
@@ -25,6 +27,40 @@ class Cases:
     table: Table
     groups: list[np.ndarray] | None = None
     labels: Any = None
+    #: The level of the intervals that are kept; a Dask client; and how many cases make one piece of work.
+    level: float = 0.9
+    client: Any = None
+    chunk: int | None = None
+    #: What keys each case's random stream, if not its place.
+    keys: np.ndarray | None = None
+
+    @cached_property
+    def numbers(self) -> np.ndarray:
+        return np.arange(len(self)) if self.keys is None else self.keys
+
+    @property
+    def digest(self) -> str:
+        """Of what the cases observed."""
+        found = []
+        for name in sorted(set(self.names) & self.base.graph.observations):
+            cells = self.table.cells[name]
+            plain = isinstance(cells, np.ndarray) and cells.dtype != object
+            found.append(
+                sha256(
+                    np.ascontiguousarray(cells, float).data
+                    if plain
+                    else repr([np.asarray(e).tolist() for e in cells]).encode()
+                ).hexdigest()
+            )
+        return " ".join(sorted(found))
+
+    def part(self, at: slice) -> Cases:
+        """Some cases, with no more data than is theirs."""
+        rows = np.arange(len(self))[at] if self.groups is None else np.sort(np.concatenate(self.groups[at]))
+        groups = None if self.groups is None else [np.searchsorted(rows, each) for each in self.groups[at]]
+        return replace(
+            self, table=self.table.take(rows), groups=groups, labels=None, client=None, keys=self.numbers[at]
+        )
 
     def __len__(self) -> int:
         return self.table.size if self.groups is None else len(self.groups)
@@ -39,7 +75,7 @@ class Cases:
             return self.with_values({name: self.table.cells[name][k] for name in self.table.cells}, k)
         shared = self.base.batches[0]
         own = replace(shared, tables=(self.table.take(self.groups[k]), *shared.tables))
-        return replace(self.base, batches=(own,), seed=self.base.seed + k)
+        return replace(self.base, batches=(own,), seed=self.base.seed + int(self.numbers[k]))
 
     def with_values(self, values: dict[str, Any], k: int = 0) -> Case:
         """An array joins a shared table of its own length."""
@@ -57,7 +93,9 @@ class Cases:
             tables += [Table(None, "arrays", {}, len(value))] * (place == len(tables))
             tables[place] = replace(tables[place], cells={**tables[place].cells, name: np.asarray(value)})
         return replace(
-            self.base, batches=(Dataset(tuple(tables), constants, shared.revisions),), seed=self.base.seed + k
+            self.base,
+            batches=(Dataset(tuple(tables), constants, shared.revisions),),
+            seed=self.base.seed + int(self.numbers[k]),
         )
 
 

@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
 from previse.api.each.cases import Cases
-from previse.api.each.results import FAILED, NO_DATA, NOT_CONVERGED, OK, Kept, Posteriors, stack
+from previse.api.each.results import FAILED, NO_DATA, NOT_CONVERGED, OK, PRESSED, Kept, Posteriors, stack
+from previse.api.each.work import in_order
 from previse.api.posterior import Posterior
+from previse.engines.threads import chunks
 from previse.errors import ConvergenceError, DataError, ModelError, PreviseError, UnidentifiedError
+from previse.inference.case import Case
 
 
 def _moments(posterior: Posterior, name: str) -> dict[str, Any]:
@@ -21,36 +25,60 @@ def _moments(posterior: Posterior, name: str) -> dict[str, Any]:
     return {"mean": found.mean.reshape(quantity.shape), "var": found.variance.reshape(quantity.shape)}
 
 
-def in_turn(cases: Cases) -> Posteriors:
-    status, evidence = np.full(len(cases), OK, object), np.full((2, len(cases)), np.nan)
-    kept: dict[str, Kept] = {}
-    faults, plan, longest = [], "", -1
-    for k in range(len(cases)):
-        try:
-            posterior = Posterior(cases.case(k))
-            own = {name: _moments(posterior, name) for name in posterior}
-        except PreviseError as error:
-            status[k] = f"{NOT_CONVERGED if isinstance(error, ConvergenceError) else FAILED}: {error}"
-            faults.append(error)
-            continue
-        if not any(posterior._observed().values()):
-            status[k] = NO_DATA
-            own = {name: dict.fromkeys(each) for name, each in own.items()}
-        else:
-            with suppress(UnidentifiedError):
-                evidence[:, k] = posterior.log_evidence, posterior.log_evidence_se
-        size = sum(np.size(each) for values in own.values() for each in values.values())
-        for name, values in own.items():
-            node = kept.setdefault(name, Kept(states=getattr(posterior[name], "states", None)))
-            node.labels = posterior[name].labels if size > longest else node.labels
-            for key, each in values.items():
-                node.values.setdefault(key, [None] * len(cases))[k] = each
-        plan, longest = str(posterior.plan) if size > longest else plan, max(size, longest)
-    # A fault in every case is one in the model, or in how the cases were given.
-    if len(faults) == len(cases) and isinstance(faults[0], ModelError | DataError):
-        raise faults[0]
-    for node in kept.values():
-        node.values = {key: stack(each) for key, each in node.values.items()}
-    found = Posteriors(cases, kept, status, evidence[0], plan)
-    found.log_evidence_se = evidence[1]
+@dataclass
+class _One:
+    status: str = OK
+    fault: PreviseError | None = None
+    evidence: tuple[float, float] = (np.nan, np.nan)
+    nodes: dict[str, Kept] = field(default_factory=dict)
+    plan: str = ""
+
+    @property
+    def size(self) -> int:
+        return sum(np.size(each) for node in self.nodes.values() for each in node.values.values())
+
+
+def _one(case: Case) -> _One:
+    try:
+        posterior = Posterior(case)
+        nodes = {
+            name: Kept(posterior[name].labels, getattr(posterior[name], "states", None), _moments(posterior, name))
+            for name in posterior
+        }
+        found = _One(
+            PRESSED if "Pressed against a bound" in posterior.plan else OK, nodes=nodes, plan=str(posterior.plan)
+        )
+    except PreviseError as error:
+        return _One(f"{NOT_CONVERGED if isinstance(error, ConvergenceError) else FAILED}: {error}", error)
+    if not any(posterior._observed().values()):
+        found.status = NO_DATA
+    else:
+        with suppress(UnidentifiedError):
+            found.evidence = posterior.log_evidence, posterior.log_evidence_se
     return found
+
+
+def _some(cases: Cases) -> list[_One]:
+    return [_one(cases.case(k)) for k in range(len(cases))]
+
+
+def in_turn(cases: Cases) -> Posteriors:
+    spans = chunks(len(cases), cases.chunk or max(1, len(cases) // 200))
+    pieces = in_order(_some, ((cases.part(at),) for at in spans), len(spans), cases.client, threaded=False)
+    found = [each for piece in pieces for each in piece]
+    # A fault in every case is one in the model, or in how the cases were given.
+    if all(each.fault for each in found) and isinstance(found[0].fault, ModelError | DataError):
+        raise found[0].fault
+    longest, answered = (
+        max(found, key=lambda each: each.size),
+        [each if each.status in (OK, PRESSED) else _One() for each in found],
+    )
+    kept = {}
+    for name, node in longest.nodes.items():
+        own = [each.nodes[name].values if name in each.nodes else {} for each in answered]
+        values = {key: stack([each.get(key) for each in own] + [node.values[key]])[:-1] for key in node.values}
+        kept[name] = replace(node, values=values)
+    evidence = np.array([each.evidence for each in found]).T
+    result = Posteriors(cases, kept, np.array([each.status for each in found], object), evidence[0], longest.plan)
+    result.log_evidence_se = evidence[1]
+    return result

@@ -135,6 +135,10 @@ class Posteriors:
             raise ModelError(f"there is no node {text!r}. {suggestion(text, self._kept)}")
         return Results(self, text, self._kept[text])
 
+    def keeps(self, name: str) -> bool:
+        """Whether a node's results are at hand, with no further updates."""
+        return bool(self._kept[name].values)
+
     def case(self, number: int) -> Posterior:
         """The whole posterior of one case, counting from 0."""
         return Posterior(self._cases.case(range(len(self))[number]))

@@ -115,7 +115,7 @@ def climb(
             np.empty(len(active)),
         )
         _propose(active, now, damping, centres, steps, gains, lower)
-        done = (gains < tolerance) & (damping[active] <= 0.011)
+        done = (gains < tolerance) & (damping[active] <= (0.11 if tolerance > 1 else 0.011))
         going = ~done & (damping[active] < 1e12) & (gains < np.inf)
         if not going.all():
             at = active[done]
@@ -154,7 +154,7 @@ def find_modes(density: Density, streams: Streams, tried: int, climbed: int) -> 
     best = density(points.reshape(count, size, -1)).reshape(count, climbed, -1).argmax(axis=2)
     best[:, 0] *= climbed <= 3
     starts = np.take_along_axis(points, best[:, None, :, None], 3)[..., 0].mT.reshape(-1, size)
-    flat = climb(density.take(np.repeat(np.arange(count), climbed)), starts, 0.05 if density.is_costly else 1e-3)
+    flat = climb(density.take(np.repeat(np.arange(count), climbed)), starts, 4.0 if density.is_costly else 1e-3)
     peaks = Peaks(*(each.reshape(count, climbed, *each.shape[1:]) for each in vars(flat).values()))
     if climbed == 1:
         return peaks
@@ -163,6 +163,8 @@ def find_modes(density: Density, streams: Streams, tried: int, climbed: int) -> 
     mass = np.where(
         peaks.settled, peaks.log_mass, np.where(peaks.height > top + 2, 1e300 + 1e285 * peaks.height, -np.inf)
     )
+    # Of modes that mirror each other, the one nearest the origin is first.
+    mass[:, 0] += 0.1
     order = np.arange(count)[:, None], np.argsort(-np.nan_to_num(mass, nan=-np.inf), axis=1, kind="stable")
     peaks, mass = peaks[order], mass[order]
     peaks.height[:, 1:][~(mass[:, 1:] > mass[:, :1] - 12) | ~peaks.settled[:, 1:]] = -np.inf

@@ -150,7 +150,7 @@ class Proposal:
         z = self._prepared[1][:, :-1] @ (points[:, None] - self.centres[:, :-1, :, None])
         shift = z @ shares[..., None]
         z -= shift
-        spread = 0.9 * trust * ((z * shares[:, :, None]) @ z.mT) + (1 - trust) * (
+        spread = 1.05 * trust * ((z * shares[:, :, None]) @ z.mT) + (1 - trust) * (
             np.eye(size) + trust * shift * shift.mT
         )
         spread[~np.isfinite(spread).all(axis=(2, 3)) | (spread.max(axis=(2, 3)) > 1e12)] = 100 * np.eye(size)

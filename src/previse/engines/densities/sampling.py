@@ -41,8 +41,8 @@ class Effort:
 
 
 _EFFORTS = [
-    Effort(1, (256, 256), 0.3, 20, 8),
-    Effort(4, (512, 1024, 1024, 2048), 0.15, 10, 24),
+    Effort(2, (256, 512, 1024), 0.3, 40, 8),
+    Effort(5, (512, 1024, 1024, 2048), 0.15, 10, 24),
     Effort(12, (4096,) * 10, 0.02, 4, 60),
 ]
 
@@ -68,7 +68,7 @@ def sample(density: Density, peaks: Peaks, streams: Streams, ess: int, watch: Wa
     modes = np.isfinite(peaks.height).sum(axis=1)
     for level, effort in enumerate(_EFFORTS if density.dimension <= _FEW else ()):
         cases = np.flatnonzero(waiting & (modes <= effort.components if effort.components < 12 else True))
-        for some in np.array_split(cases, -(-len(cases) * effort.components // 64)) if len(cases) else ():
+        for some in np.array_split(cases, -(-len(cases) * effort.components // 128)) if len(cases) else ():
             chains, share = _adapted(density.take(some), peaks[some], streams.take(some).branch(level), effort, ess)
             fit = np.flatnonzero(share >= effort.worthwhile)
             for found in _until_precise(
@@ -91,7 +91,7 @@ def _adapted(density: Density, peaks: Peaks, streams: Streams, effort: Effort, e
         points = proposal.draw(count, streams)
         logs = density(points)
         weights, share = tempered(logs - proposal.log_density(points), 0.08)
-        for _ in range((density.dimension <= _FEW) * (1 if effort.components == 1 else 2)):
+        for _ in range((density.dimension <= _FEW) * (1 if effort.components <= 2 else 2)):
             proposal = proposal.refitted(points, weights)
     count = int(np.clip(ess // 4000 * 32, 32 if density.dimension > _FEW else 16, 256))
     places = (np.arange(count) + streams.uniform(1)) / count
@@ -153,7 +153,7 @@ def _until_precise(
 ) -> Iterator[Draws]:
     size, count = chains.points.shape[1:]
     block, kept = moves.steps * count, [np.zeros((len(cases), size, 0)), *np.zeros((2, len(cases), 0))]
-    wanted = max(2.6 * ess, 160 * count)
+    wanted = max(3 * ess, 160 * count)
     if len(cases):
         moves.run(chains, np.empty((len(cases), size, block)), np.empty((len(cases), block)), 0)
     while len(cases):

@@ -19,6 +19,7 @@ from previse.engines.arrays import LOG_2PI, Array, Rows, no_rows, row_lengths, s
 from previse.engines.gaussian.border import Projected, solve_border
 from previse.engines.gaussian.dense_cholesky import DensePattern, times
 from previse.engines.gaussian.sparse_cholesky import SparsePattern
+from previse.engines.memo import remembered
 from previse.errors import TooLargeError
 
 #: A pivot this small beside its diagonal has lost too many digits. The second serves if too many are.
@@ -109,7 +110,7 @@ def analyse(potential: Potential, source_rows: Rows | None = None) -> BlockPlan:
     if (size <= 100 and count * size <= 200_000) or 30 * (joining**2).sum() > max(len(joining), size) * size**2:
         pattern = DensePattern(rows)
     else:
-        pattern = SparsePattern(rows)
+        pattern = remembered(f"pattern {size}", [rows.indptr, rows.indices, rows.data], lambda: SparsePattern(rows))
     return BlockPlan(potential, pattern, np.unique(potential.constraints.indices[potential.constraints.indptr[:-1]]))
 
 

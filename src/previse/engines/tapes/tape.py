@@ -33,7 +33,7 @@ def _scheduled(records: Array, results: Array, reuse: bool) -> _Program:
 
 def _aligned(rows: int) -> Array:
     spare = np.zeros(rows * machine.LANES + 8)
-    start = -spare.ctypes.data % 64 // 8
+    start = -spare.__array_interface__["data"][0] % 64 // 8
     return spare[start : start + rows * machine.LANES].reshape(rows, machine.LANES)
 
 

@@ -182,5 +182,5 @@ def python_call(function: Callable[[Array], Array], size: int, arguments: list[V
         points = np.array(np.broadcast_arrays(*(np.atleast_2d(each)[0] for each in columns))).T
         return np.array([function(each) for each in points]).T[np.ravel(places)]
 
-    axes = (Axis("position", size),)
+    axes = (Axis("position", size),) * (size > 1)
     return Value(axes, apply(Operation("custom", at_points), np.arange(size), *(each.on(axes) for each in arguments)))

@@ -55,6 +55,7 @@ def build(
     For the options, see `Program`.
     """
     evaluator = Evaluator(graph, Reader(dataset)) if like is None else like.evaluator.afresh()
+    evaluator.inputs = options.pop("inputs", {})
     program = Program(stated_scale, evaluator, **options)
     errors: list[PreviseError] = []
     unreadable = {name for name, node in graph.nodes.items() if node.definition is UNREADABLE}

@@ -117,7 +117,8 @@ def doubtful_parameters(
         quantity = parameters.get(name)
         if isinstance(quantity, Term) and not is_surely_within(quantity, domain):
             at = np.arange(site.size) if at is None else at
-            require_likely_within(site, name, take(quantity, at), domain, at if elements is None else elements)
+            if not site.evaluator.inputs:
+                require_likely_within(site, name, take(quantity, at), domain, at if elements is None else elements)
             doubtful.append(name)
     return doubtful
 

@@ -11,6 +11,7 @@ from scipy import sparse
 from previse.engines.arrays import Array, Rows, make_rows, no_rows, stack_rows, unit_rows
 from previse.engines.gaussian.block import Gaussian, Parameters, Potential, analyse, solve
 from previse.engines.gaussian.substitution import substitute
+from previse.engines.memo import remembered
 from previse.engines.terms.algebra import as_linear, is_linear, reduce
 from previse.engines.terms.term import Linear
 from previse.errors import IncoherentError, ModelError
@@ -94,4 +95,5 @@ def log_normalising_factor(rows: Rows, weights: Array, constraints: Rows, may_be
             gaussian, substitution = solve_alone(rows, weights, across, False)
         return -gaussian.log_normaliser - substitution.log_jacobian
 
-    return compute
+    arrays = [each for matrix in (rows, constraints) for each in (matrix.indptr, matrix.indices, matrix.data)]
+    return lambda: remembered("normaliser", [weights, *arrays], compute)

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
 from previse.engines.arrays import Array
 from previse.engines.densities.density import Density
+from previse.engines.memo import remembering
 from previse.engines.terms.traversal import evaluate_at
 from previse.engines.threads import in_parallel
 from previse.errors import ImpossibleEvidenceError, IncoherentError, PreviseError, listing
@@ -37,7 +38,7 @@ class Inner:
         self.target, self.names, self._solve = target, names, solve
         self._kept: dict[bytes, Solution] = {}
         self.refusal: PreviseError | None = None
-        self._is_heavy = False
+        self._is_heavy, self._plans = False, dict[bytes, Any]()
 
     @cached_property
     def _terms(self) -> dict[str, Any]:
@@ -55,9 +56,13 @@ class Inner:
     def at(self, point: Array, **options: Any) -> Solution:
         if point.tobytes() in self._kept:
             return self._kept[point.tobytes()]
-        solution = self._solve(given=self.given(point), like=self.target.program, **options)
-        self._is_heavy = not isinstance(solution, ClosedForm) and solution.program.assembly.width > 3000
-        if not isinstance(solution, KalmanSolution) and len(self._kept) < 300:
+        with remembering(self._plans):
+            solution = self._solve(given=self.given(point), like=self.target.program, **options)
+        is_kalman = isinstance(solution, KalmanSolution)
+        self._is_heavy = not isinstance(solution, ClosedForm) and solution.program.assembly.width > (
+            50_000 if is_kalman else 3000
+        )
+        if not (is_kalman or options.get("rough")) and len(self._kept) < 300:
             self._kept[point.tobytes()] = solution
         return solution
 
@@ -65,22 +70,28 @@ class Inner:
         """Threads gain nothing on small jobs, which hold Python's lock."""
         return in_parallel(work, tasks) if self._is_heavy else list(map(work, tasks))
 
-    def _log_evidence(self, point: Array) -> float:
+    def _log_evidence(self, rough: bool, point: Array) -> float:
         try:
-            return self.at(point, evidence_only=True).log_evidence
+            with remembering(self._plans):
+                return self.at(point, evidence_only=True, rough=rough).log_evidence
         except (ImpossibleEvidenceError, IncoherentError) as error:
             self.refusal = error
             return -np.inf
 
-    def density(self) -> Density:
-        prior = self.target.density()
+    @cached_property
+    def _prior(self) -> Density:
+        return self.target.density()
+
+    def density(self, rough: bool = False) -> Density:
+        """A `rough` one, which is only for finding the mode, leaves out the check on iteration."""
+        prior = self._prior
 
         def function(points: Array, _: Array) -> Array:
             flat = np.hstack(list(points))
             logs = prior(flat[None])[0]
             usable = np.flatnonzero(np.isfinite(logs) & (abs(flat) < 150).all(axis=0))
             found = np.full(len(logs), -np.inf)
-            found[usable] = logs[usable] + self.each(self._log_evidence, list(flat.T[usable]))
+            found[usable] = logs[usable] + self.each(partial(self._log_evidence, rough), list(flat.T[usable]))
             return found.reshape(len(points), -1)
 
         return Density(function, prior.dimension, prior.inputs, is_costly=True)
@@ -175,6 +186,10 @@ class Collapsed(Mixture):
     def draw_nodes(self, names: list[str], count: int, rng: np.random.Generator) -> list[Array]:
         """On a grid, the unknowns are drawn from between its points, and the rest at the nearest point."""
         finer = self.outer.integral.finer
+        if self._is_thinned and count < _THINNED:
+            points = self.outer.belief.fine.points[:, self.outer.belief.choose(count, rng)]
+            own = [self._inner.at(point).draw_nodes(names, 1, rng) for point in points.T]
+            return [np.hstack(each) for each in zip(*own, strict=True)]
         if finer is None or self._is_thinned:
             return super().draw_nodes(names, count, rng)
         (cloud, owner), place = finer(), np.full(len(self.outer.integral.cloud.masses), -1)
@@ -207,4 +222,10 @@ class Collapsed(Mixture):
             replace(self.outer.plan.steps[0], nodes=tuple(names)),
             *(replace(s, detail=within + s.detail) for s in inner.steps),
         ]
-        return Plan.of(steps, list(dict.fromkeys([*self.outer.plan.notes, *inner.notes])))
+        return Plan.of(steps, list(dict.fromkeys([*self.outer.plan.notes, *inner.notes, *self._unvisited()])))
+
+    def _unvisited(self) -> Iterator[str]:
+        for chain in (each.own for group in self._first.program.hidden_chains for each in group.chains):
+            visits = self.estimates(chain.name).mean.reshape(-1, len(chain.states)).sum(axis=0)
+            if rare := [repr(state) for state, count in zip(chain.states, visits, strict=True) if count < 0.1]:
+                yield f"{chain.name} is hardly ever {listing(rare)}, so what belongs to that state keeps its prior."

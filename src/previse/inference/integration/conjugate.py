@@ -11,8 +11,9 @@ import numpy as np
 from scipy import special
 
 from previse.engines.arrays import Array, is_unit
+from previse.engines.terms.algebra import concatenate
 from previse.engines.terms.term import Linear, Term
-from previse.engines.terms.traversal import evaluate_at
+from previse.engines.terms.traversal import evaluate_at, rewriter, take
 from previse.errors import PreviseError
 from previse.inference.building.program import Likelihood, Program
 from previse.inference.solution import Solution
@@ -177,6 +178,20 @@ class ClosedForm(Solution):
             mean, sd = self._replaced.program.variables[name].stated or ()  # type: ignore[misc]
             return Estimates(mean, sd**2, np.zeros(len(mean), bool)).frozen()
         return super().estimates(name)
+
+    def expected_log_likelihood(self) -> float:
+        contents = {
+            self._probe.variables[name].content.forms.indices[0]: self.program.variables[name].content
+            for name in self._after
+        }
+        every = concatenate([contents[first] for first in sorted(contents)])
+
+        def put(term: Any, _: Any) -> Any:
+            return take(every, term.forms.indices) * term.forms.data + term.offset if isinstance(term, Linear) else None
+
+        with np.errstate(all="ignore"):
+            logs = [(rewriter(put)(each.log_density(**each.arguments)), each.size) for each in self._probe.likelihoods]
+            return float(sum(self.estimate(*each).mean.sum() for each in logs))
 
     @cached_property
     def plan(self) -> Plan:

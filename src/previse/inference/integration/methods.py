@@ -41,7 +41,8 @@ class Settings:
     schedule: Schedule | None = None
 
 
-def search(density: Density, streams: Streams) -> Peaks:
+def search(density: Density, settings: Settings) -> Peaks:
+    streams = Streams.of(settings.seed, np.zeros(1)).branch(1)
     if density.is_costly:
         return find_modes(density, streams, 2 + 4 * (density.dimension > 1), 1)
     starts = 3 if density.dimension > 30 else 16 if hasattr(density, "tape") else 4
@@ -56,7 +57,7 @@ def integrate(density: Density, settings: Settings, is_flat: bool, peaks: Peaks 
         raise TooLargeError(
             f"this method takes at most {limit:,} unknown quantities, not {size:,}. Use the default, or fewer."
         )
-    peaks = search(density, streams) if peaks is None else peaks
+    peaks = search(density, settings) if peaks is None else peaks
     if not np.isfinite(peaks.height[0, 0]):
         raise ImpossibleEvidenceError(
             "no value of the nodes that was tried gives these data any chance. Check them against the model."

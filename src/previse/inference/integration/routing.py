@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -10,7 +11,7 @@ import numpy as np
 
 from previse.engines.terms.coordinates import FormBook, locate
 from previse.engines.terms.term import Term
-from previse.errors import ImpossibleEvidenceError, PreviseError, TooLargeError, listing, raise_all
+from previse.errors import ConvergenceError, ImpossibleEvidenceError, PreviseError, TooLargeError, listing, raise_all
 from previse.inference.binding.evaluation import Evaluator
 from previse.inference.building.build import build, build_nodes
 from previse.inference.building.program import Program, Variable
@@ -18,7 +19,7 @@ from previse.inference.data.dataset import Dataset, Reader
 from previse.inference.integration.collapsed import Collapsed, Inner
 from previse.inference.integration.conjugate import in_closed_form, may_be_conjugate
 from previse.inference.integration.fitted import Fitted
-from previse.inference.integration.methods import Settings, integrate
+from previse.inference.integration.methods import Settings, integrate, search
 from previse.inference.integration.target import Target
 from previse.inference.integration.unknowns import unknowns_of, with_ancestors
 from previse.inference.methods.update import run
@@ -147,13 +148,17 @@ class Router:
         )
         return Inner(target, names, partial(self._rest, self._unobserved(unknowns_of(self.graph).priors) - names))
 
-    def _rest(self, priors: set[str], **options: Any) -> Solution:
+    def _rest(self, priors: set[str], rough: bool = False, **options: Any) -> Solution:
         own = replace(self, settings=replace(self.settings, method="auto")) if self.settings.method == "mcmc" else self
         if priors and self.observing and may_be_conjugate(self.graph, priors, set(options["given"])):
             closed = in_closed_form(partial(own.build, **options), own.on_scores, priors)
             if closed is not None:
                 return closed
-        return own.on_scores(own.build(**options))
+        program = own.build(**options)
+        if rough and own.settings.method == "auto" and program.likelihoods:
+            with suppress(ConvergenceError):
+                return replace(own, settings=replace(own.settings, method="iterated")).on_scores(program)
+        return own.on_scores(program)
 
     def around(self, target: Target) -> Solution:
         inner = self._inner(target)
@@ -168,8 +173,9 @@ class Router:
         seen = self.observing and bool(self.dataset.names & self.graph.observations)
         settings = self.settings if seen else replace(self.settings, method="mcmc")
         try:
+            peaks = search(inner.density(rough=True), settings) if seen else None
             integral = integrate(
-                inner.density() if seen else target.density(), settings, target.program.assembly.may_be_flat
+                inner.density() if seen else target.density(), settings, target.program.assembly.may_be_flat, peaks
             )
         except ImpossibleEvidenceError as error:
             raise inner.refusal or error from None
