@@ -28,6 +28,8 @@ def test_page(page, request, tmp_path, monkeypatch, capsys):
             name, text = code[2:].split("\n", 1)
             assert text in (ROOT / name).read_text(encoding="utf-8")
         else:
+            if '"DATA"' in code:
+                monkeypatch.setenv("DATA", str(request.getfixturevalue("real_data")))
             exec(code, namespace)
     for command, shown in re.findall(
         r"^\$ .*?previse (.*)\n((?:(?!\$ ).*\n)*)", "".join(blocks(page, "console")), re.M

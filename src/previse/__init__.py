@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from previse.api.comparing import average, compare
     from previse.api.fitting import fit, metropolis
     from previse.api.model import Model, load, parse
+    from previse.api.pictures import plot
     from previse.api.posterior import Posterior, pool
     from previse.api.quantity import Quantity
     from previse.api.streaming import Filter
@@ -40,6 +41,7 @@ _HOMES = {
     "api.comparing": ("average", "compare"),
     "api.fitting": ("fit", "metropolis"),
     "api.model": ("Model", "load", "parse"),
+    "api.pictures": ("plot",),
     "api.posterior": ("Posterior", "pool"),
     "api.quantity": ("Quantity",),
     "api.streaming": ("Filter",),

@@ -326,3 +326,16 @@ def test_brain_voxels(real_data):
     """).update_each(cases)
     assert (found.status == "ok").all()
     assert_allclose(found["R1"].mean, table.R1, atol=0.05, rtol=0.05)
+
+
+def test_directions_are_summed_up_by_their_principal_axis():
+    axis = np.array([2, 3, -6]) / 7
+    vectors = axis + 0.2 * np.random.default_rng(0).normal(size=(12, 3))
+    vectors *= np.resize([1, -1], (12, 1)) / np.linalg.norm(vectors, axis=1, keepdims=True)
+    posterior = pv.parse("a = Direction()\nv = Watson(a, 12)").update({"v": vectors})
+    wanted = np.linalg.eigh(vectors.T @ vectors)[1][:, 2]
+    assert_allclose(posterior["a"].mean / np.linalg.norm(posterior["a"].mean), wanted * np.sign(wanted[2]), atol=1e-3)
+    assert (posterior["a"].sd < 0.1).all() and posterior["a"].interval()[0][2] > 0.7
+    for concentration in (0, 3, 5e4):
+        own = pv.parse(f"v = Watson([0, 0, 2], {concentration})").update({"v": [0, 0, 1]}).log_evidence
+        assert_allclose(own, -np.log(4 * np.pi * special.hyp1f1(1, 1.5, -concentration)), atol=1e-5)

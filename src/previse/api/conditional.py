@@ -33,7 +33,7 @@ from previse.inference.solution import Solution, UnknownName
 from previse.inference.summary import count_observed, summarise
 from previse.language.expressions import Expression, normalise
 from previse.language.structure import Structure
-from previse.results.estimates import Summary
+from previse.results.estimates import Section, Summary
 from previse.results.plan import Plan, Step
 from previse.views import tables
 
@@ -213,6 +213,12 @@ class ConditionalPosterior(NetworkPosterior):
 
     def _cells(self, level: float | None, most: int | None) -> list[tuple[list[str], list[list[str]], int]]:
         return [*super()._cells(None, most), (*tables.summary_cells(self._summary(level, most)), 1)]
+
+    def _sections(self) -> list[Section]:
+        return self._summary().sections
+
+    def _prior_of(self, name: str) -> Solution | None:
+        return self._prior_mixtures[self._mixtures.index(self._homes[name])]
 
     def _observed(self) -> dict[str, int]:
         seen = {name: n for each in self._mixtures for name, (n, _) in count_observed(each.program).items() if n}

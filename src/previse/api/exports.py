@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from previse.api.posterior import Posterior
 
 
-def _own_chains(posterior: Posterior) -> dict[str, np.ndarray] | None:
+def own_chains(posterior: Posterior) -> dict[str, np.ndarray] | None:
     """The sampler's draws by chain, if they hold every node."""
     solution = None if posterior._case.graph.has_discrete else posterior._solution
     if not isinstance(solution, Fitted) or not (cloud := solution.belief.cloud).chains:
@@ -32,7 +32,7 @@ def _own_chains(posterior: Posterior) -> dict[str, np.ndarray] | None:
 
 def to_datatree(posterior: Posterior, count: int, rng: np.random.Generator) -> Any:
     xarray = extra("xarray", "arviz")
-    drawn = _own_chains(posterior) or {
+    drawn = own_chains(posterior) or {
         name: e.reshape(4, count, *e.shape[1:]) for name, e in posterior.draws(4 * count, rng).items()
     }
     groups: dict[str, dict[str, Any]] = {"posterior": {}, "observed_data": {}}

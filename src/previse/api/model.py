@@ -7,13 +7,14 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from previse.api import graphs
 from previse.api.arguments import generator, tail_chances, whole_number
 from previse.api.posterior import Posterior
 from previse.errors import ModelError, PreviseError, collecting, located, suggestion
 from previse.files.inputs import load_data
-from previse.files.networks import READERS, format_of, read_network, write_network
+from previse.files.networks import READERS, read_network, write_network
 from previse.files.saved import is_saved
-from previse.files.text import read_text, replacing
+from previse.files.text import ending, read_text, replacing
 from previse.inference.carrying_on import with_prior_baselines
 from previse.inference.case import Case
 from previse.inference.methods.update import require_method
@@ -24,6 +25,8 @@ from previse.language.graph import Graph, Node, require_new, require_parents
 from previse.language.reader import read_graph, read_nodes
 from previse.language.structure import Structure
 from previse.language.writer import write_nodes
+from previse.views.drawing import Drawing
+from previse.views.tables import html_code
 
 if TYPE_CHECKING:
     from previse.api.each.results import Posteriors
@@ -143,12 +146,16 @@ class Model:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model, whole or not at all: as BIF or XMLBIF if the name ends so, and else as a model file."""
-        if format_of(Path(path)) in READERS:
+        if ending(Path(path)) in READERS:
             write_network(Path(path), self.graph)
             return
         text = str(self)
         with replacing(Path(path), binary=True) as file:
             file.write(text.encode())
+
+    def draw(self, path: str | os.PathLike[str] | None = None) -> Drawing:
+        """The graph, with each node's level of specification and its plate. A path ends in .svg, .png, .pdf or .dot."""
+        return graphs.draw(self.graph, None, path)
 
     def check(self, data: Any = None, method: str = "auto") -> list[PreviseError]:
         """Every fault in the model and the data that can be found without updating."""
@@ -172,6 +179,9 @@ class Model:
         lines = write_nodes(self._nodes.values(), brief=True).splitlines()
         return "\n".join(lines[:40] + [f"# and {len(lines) - 40:,} more"] * (len(lines) > 40)) or "# An empty model"
 
+    def _repr_html_(self) -> str:
+        return html_code(repr(self))
+
     def __eq__(self, other: object) -> bool:
         return self is other or (isinstance(other, Model) and str(self) == str(other))
 
@@ -191,7 +201,7 @@ def _model_of(graph: Graph) -> Model:
 
 def load(path: str | os.PathLike[str]) -> Model:
     """The model in a model file, or in a network saved by another program, going by the file's name."""
-    if format_of(Path(path)) in READERS:
+    if ending(Path(path)) in READERS:
         return _model_of(read_network(Path(path)))
     if is_saved(Path(path)):
         raise ModelError(f"{path} is not a model file. For a saved posterior, use pv.Posterior.load.")
@@ -202,7 +212,7 @@ def check_file(path: Path, data: Any, method: str) -> list[PreviseError]:
     """As `Model.check`, carrying on past lines of the file that cannot be read."""
     errors: list[PreviseError] = []
     with collecting(errors):
-        if format_of(path) in READERS:
+        if ending(path) in READERS:
             return load(path).check(data, method)
         errors += _faults(Graph(read_nodes(read_text(path, kind=ModelError), errors)), data, method)
     return errors

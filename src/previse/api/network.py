@@ -11,7 +11,7 @@ import numpy as np
 
 from previse.analysis.information import worth_of_seeing
 from previse.api.arguments import generator, whole_number
-from previse.api.posterior import SHOWN, Posterior
+from previse.api.posterior import Posterior
 from previse.api.tracks import Chances
 from previse.errors import DataError, ModelError, listing
 from previse.files.inputs import load_data
@@ -21,6 +21,7 @@ from previse.inference.discrete.findings import as_likelihoods
 from previse.inference.discrete.propagated import Attached, Entered
 from previse.inference.discrete.tables import States, Tables, build_tables
 from previse.language.expressions import Expression, normalise
+from previse.results.estimates import Section
 from previse.results.plan import Plan, Step
 from previse.views import tables
 
@@ -183,7 +184,6 @@ class NetworkPosterior(NetworkAnswers, Posterior):
         return pandas.DataFrame(rows, columns=header).set_index(header[:2])
 
     def _cells(self, level: float | None, most: int | None) -> list[tuple[list[str], list[list[str]], int]]:
-        """Each table's header and rows, and how many of its columns are text."""
         header, *rows = NetworkPosterior._rows(self, level)
         limit = len(rows) if most is None else 5 * most
         cells = [
@@ -205,13 +205,8 @@ class NetworkPosterior(NetworkAnswers, Posterior):
             return self.plan.splitlines()
         return self._evidence_lines()
 
-    def to_text(self, level: float | None = None, most: int | None = SHOWN) -> str:
-        shown = [tables.text_table(*each).split("\n") for each in self._cells(level, most) if each[1]]
-        return tables.paragraphs(self._opening_lines(), *shown, self._closing_lines())
-
-    def _repr_html_(self) -> str:
-        shown = "".join(tables.html_table(header, rows) for header, rows, _ in self._cells(None, SHOWN))
-        return tables.html_lines(self._opening_lines()) + shown + tables.html_lines(self._closing_lines())
+    def _sections(self) -> list[Section]:
+        return []
 
     def _plain(self, name: str) -> dict[str, Any] | None:
         return {"states": self[name].states, "probs": self[name].probs.tolist()}

@@ -14,7 +14,7 @@ import numpy as np
 from previse.analysis.forecasting import forecast
 from previse.analysis.planned import Planned, as_rows, for_planned_rows
 from previse.analysis.prediction import clean_runs, survival
-from previse.api import decisions, exports
+from previse.api import decisions, exports, graphs
 from previse.api.algebra.moments import Moments
 from previse.api.arguments import generator, numbers, tail_chances, thresholds, whole_number
 from previse.api.chains import quantity_of
@@ -41,9 +41,10 @@ from previse.inference.solution import Solution
 from previse.inference.summary import count_observed, heading, summarise
 from previse.language.distributions.lifetimes import Lifetime
 from previse.language.expressions import Expression
-from previse.results.estimates import Summary
+from previse.results.estimates import Section, Summary
 from previse.results.plan import Plan
 from previse.views import tables
+from previse.views.drawing import Drawing
 
 if TYPE_CHECKING:
     import pandas
@@ -121,6 +122,37 @@ class Posterior:
         """The marginal density of one quantity, or the joint density of two, `given` values of any other nodes."""
         return exports.density_of(self if given is None else self.update(given), targets, bins)
 
+    def plot(self, *nodes: str, kind: str = "beliefs") -> Any:
+        """A Matplotlib figure of some nodes, or all. Other kinds are "joint", "trace", "fit" and "innovations"."""
+        from previse.api.pictures import plot_posterior
+
+        return plot_posterior(self, nodes, kind)
+
+    def draw(self, path: str | os.PathLike[str] | None = None) -> Drawing:
+        """The graph, with what was observed and how far beliefs moved. A path ends in .svg, .png, .pdf or .dot."""
+        return graphs.draw(self._case.graph, self, path)
+
+    def report(self, path: str | os.PathLike[str], title: str = "Revised beliefs", ranked: Any = None) -> None:
+        """Write one self-contained HTML page, with any table of tests from `rank`."""
+        from previse.api.reporting import write_report
+
+        write_report(self, Path(path), title, ranked)
+
+    def _prior_of(self, name: str) -> Solution | None:
+        return self._prior
+
+    def _sections(self) -> list[Section]:
+        return self._summary().sections
+
+    @property
+    def _has_sources(self) -> bool:
+        """Whether it was solved source by source, as a diagnosis needs."""
+        return not (self._case.graph.has_discrete or self._case.graph.chains) and type(self._solution) is Solution
+
+    def _cells(self, level: float | None, most: int | None) -> list[tuple[list[str], list[list[str]], int]]:
+        """Each table's header and rows, and how many of its columns are text."""
+        return [(*tables.summary_cells(self._summary(level, most)), 1)]
+
     def _simulated_rows(self, draws: dict[str, Any]) -> Iterator[list[Any]]:
         return simulated_rows(self._case.graph, self._solution.program, draws)
 
@@ -132,9 +164,13 @@ class Posterior:
 
     @cached_property
     def _prior(self) -> Solution | None:
-        """None where it would take an integration of its own."""
+        """None for chains, and where it would take an integration of its own."""
         found = unknowns_of(self._case.graph)
-        return None if found.structural or found.of_markov_chains or found.needs_free else self._case.solve_prior()
+        return (
+            None
+            if self._case.graph.chains or found.structural or found.of_markov_chains or found.needs_free
+            else self._case.solve_prior()
+        )
 
     @cached_property
     def _on_scores(self) -> Solution:
@@ -292,17 +328,15 @@ class Posterior:
 
     def to_text(self, level: float | None = None, most: int | None = SHOWN) -> str:
         """What was observed, the table of `summary` with up to `most` rows of each node, and the plan."""
-        summary = self._summary(level, most)
-        table = tables.text_table(*tables.summary_cells(summary)).split("\n")
-        return tables.paragraphs(self._opening_lines(), table, self._closing_lines())
+        shown = [tables.text_table(*each).split("\n") for each in self._cells(level, most) if each[1]]
+        return tables.paragraphs(self._opening_lines(), *shown, self._closing_lines())
 
     def __repr__(self) -> str:
         return self.to_text()
 
     def _repr_html_(self) -> str:
-        summary = self._summary(most=SHOWN)
-        table = tables.html_table(*tables.summary_cells(summary))
-        return tables.html_lines(self._opening_lines()) + table + tables.html_lines(self._closing_lines())
+        shown = "".join(tables.html_table(header, rows) for header, rows, _ in self._cells(None, SHOWN))
+        return tables.html_lines(self._opening_lines()) + shown + tables.html_lines(self._closing_lines())
 
     def _plain(self, name: str) -> dict[str, Any] | None:
         return plain_estimates(self._solution, name)
@@ -345,6 +379,9 @@ class Forecast(Posterior):
 
     def _summary(self, level: float | None = None, most: int | None = None) -> Summary:
         return summarise(self._solution, None, None if level is None else tail_chances(level), most)
+
+    def _prior_of(self, name: str) -> None:
+        return None
 
     def _opening_lines(self) -> list[str]:
         return ["Forecast."]

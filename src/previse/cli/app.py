@@ -11,6 +11,7 @@ from previse.errors import PreviseError
 
 app = typer.Typer(
     help="Revise beliefs by data, in a graph whose parts are specified only as far as you honestly can.",
+    epilog="New here? Run: previse example pumps",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
@@ -27,7 +28,8 @@ StartPath = Annotated[
     ),
 ]
 DataPaths = Annotated[
-    list[Path] | None, typer.Argument(metavar="[DATA]...", help="Tables, as CSV.", show_default=False)
+    list[Path] | None,
+    typer.Argument(metavar="[DATA]...", help="Tables: CSV, Excel, Parquet or JSON.", show_default=False),
 ]
 See = Annotated[list[str] | None, typer.Option(metavar="NODE=STATE", help="A discrete finding; give it once for each.")]
 Method = Annotated[
@@ -58,9 +60,11 @@ def _posterior(
     **options: Any,
 ) -> Any:
     from previse.cli.inputs import posterior_from, protect_inputs
+    from previse.views.progress import working
 
     protect_inputs(out, [model, *(data or ())])
-    return posterior_from(model, _tables(data, encoding), see or [], **options)
+    with working("Updating. The first run of a new kind of model also compiles its kernels."):
+        return posterior_from(model, _tables(data, encoding), see or [], **options)
 
 
 @app.command()
@@ -259,6 +263,63 @@ def compare(
         return
     posteriors = {name: _posterior(path, data, encoding, out, method=method, rng=seed) for name, path in models.items()}
     printing.report_frame(compare(posteriors, prior).reset_index(), True, out, as_json)
+
+
+@app.command()
+def draw(
+    model: StartPath,
+    out: Annotated[Path, typer.Option(help="The drawing: .svg, .png, .pdf or .dot.", show_default=False)],
+    data: DataPaths = None,
+    see: See = None,
+    encoding: Encoding = None,
+) -> None:
+    """Draw the graph. With data, it also shows what was observed and how far beliefs moved."""
+    from previse.api.model import load
+    from previse.cli import inputs
+
+    inputs.protect_inputs(out, [model])
+    (_posterior(model, data, encoding, out, see) if data or see or inputs.is_saved(model) else load(model)).draw(out)
+
+
+@app.command()
+def report(
+    model: StartPath,
+    out: Annotated[Path, typer.Option(help="The page to write, such as report.html.", show_default=False)],
+    data: DataPaths = None,
+    see: See = None,
+    title: Annotated[str | None, typer.Option(help="The page's heading; by default, the model's name.")] = None,
+    target: Annotated[
+        str | None, typer.Option(help="Also rank the rows with no outcome, as tests of this quantity.")
+    ] = None,
+    budget: Annotated[
+        float | None, typer.Option(help="Choose a set of those tests that costs no more than this.")
+    ] = None,
+    method: Method = None,
+    seed: Seed = None,
+    encoding: Encoding = None,
+) -> None:
+    """Write one HTML page with the results, diagnostics, model, data and methods."""
+    if budget is not None and target is None:
+        raise typer.BadParameter("a budget needs a --target.")
+    posterior = _posterior(model, data, encoding, out, see, method=method, rng=seed)
+    posterior.report(out, title or model.stem, None if target is None else posterior.rank(target, budget=budget))
+    typer.echo(f"Wrote {out}.")
+
+
+@app.command()
+def example(
+    name: Annotated[str | None, typer.Argument(help="Leave it out to list them.", show_default=False)] = None,
+    folder: Annotated[Path | None, typer.Argument(help="Where to put it; by default, a folder of that name.")] = None,
+) -> None:
+    """Copy out a worked problem, to run and to adapt."""
+    from previse.cli import examples
+
+    if name is None:
+        typer.echo(examples.describe())
+        return
+    typer.echo(
+        f"Wrote {', '.join(examples.copy_out(name, folder or Path(name)))} to {folder or name}. Start with README.md."
+    )
 
 
 def _print_version(asked: bool) -> None:

@@ -8,8 +8,9 @@ from typing import Any
 from previse.api.model import load
 from previse.api.posterior import Posterior
 from previse.errors import DataError, ModelError
-from previse.files.networks import READERS, format_of
+from previse.files.networks import READERS
 from previse.files.saved import is_saved
+from previse.files.text import ending
 from previse.language.graph import Graph
 
 
@@ -43,7 +44,7 @@ def _findings(see: list[str], graph: Graph) -> list[dict[str, str]]:
 
 
 def is_model(path: Path) -> bool:
-    return path.suffix == ".pv" or path.is_dir() or format_of(path) in READERS.keys() - {".json"} or is_saved(path)
+    return path.suffix == ".pv" or path.is_dir() or ending(path) in READERS.keys() - {".json"} or is_saved(path)
 
 
 def named(paths: list[Path]) -> dict[str, Path]:

@@ -21,7 +21,7 @@ from previse.language.expressions import normalise
 
 _SEPARATORS = ",;\t| "
 #: The header is sought among this many lines.
-_PREAMBLE = 50
+PREAMBLE = 50
 
 
 def _loosely(name: str) -> str:
@@ -100,13 +100,22 @@ def read_delimited(
             "Close it."
         )
     columns = [list(map(itemgetter(k), body)) for k in range(named)]
-    return make_table(name or path.stem, "file", path.name, header[:named], columns, len(body), numbers)
+    return make_table(name or stem_of(path), "file", path.name, header[:named], columns, len(body), numbers)
+
+
+def stem_of(path: Path) -> str:
+    return Path(path.stem).stem if path.suffix.lower() == ".gz" else path.stem
+
+
+def named_columns(cells: Iterable[str], wanted: Collection[str]) -> int:
+    """How many of the model's columns a row names."""
+    return len({_loosely(name) for name in wanted}.intersection(_loosely(normalise(cell)) for cell in cells))
 
 
 def _find_header(lines: list[str], wanted: Collection[str]) -> tuple[str, int]:
     """The separator and line that name the most of the model's columns; failing that, the first with several cells."""
     loose, best = {_loosely(name) for name in wanted}, (0, False, 0, 0, _SEPARATORS[0])
-    for number, line in enumerate(lines[:_PREAMBLE]):
+    for number, line in enumerate(lines[:PREAMBLE]):
         for separator in _SEPARATORS:
             row = next(csv.reader([line[:100_000]], delimiter=separator, skipinitialspace=True), [])
             cells = [_loosely(normalise(cell)) for cell in row if cell.strip()]

@@ -5,16 +5,18 @@ from __future__ import annotations
 import os
 import sys
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from previse.errors import DataError, PreviseError, collecting, raise_all
-from previse.files.delimited import make_table, match_headers, read_delimited
+from previse.files.delimited import make_table, match_headers, read_delimited, stem_of
 from previse.files.networks.uai import read_evidence
-from previse.files.text import read_text
+from previse.files.records import are_records, as_array, as_table, read_json, read_parquet
+from previse.files.text import ending, read_text
+from previse.files.workbooks import read_workbook
 from previse.inference.data.dataset import Dataset, GivenRevision
 from previse.inference.data.tables import Table
 from previse.language.evidence import Likelihood, Revision
@@ -26,11 +28,12 @@ from previse.language.graph import Graph
 class TableFile:
     path: Path
     encoding: str | None = None
+    sheet: str | None = None
 
 
-def read_table(path: str | os.PathLike[str], encoding: str | None = None) -> TableFile:
-    """A table in a file that is not UTF-8, to be given as data in place of its path."""
-    return TableFile(Path(path), encoding)
+def read_table(path: str | os.PathLike[str], encoding: str | None = None, sheet: str | None = None) -> TableFile:
+    """A file that is not UTF-8, or one sheet of a workbook, to be given as data in place of its path."""
+    return TableFile(Path(path), encoding, sheet)
 
 
 def load_data(data: Any, graph: Graph, columns: Collection[str] = ()) -> Dataset:
@@ -59,10 +62,7 @@ class _Loader:
     def add(self, item: Any, name: str | None = None) -> None:
         if isinstance(item, str | os.PathLike | TableFile):
             file = item if isinstance(item, TableFile) else read_table(item)
-            if file.path.suffix == ".evid":
-                self._add_mapping(read_evidence(read_text(file.path)), None)
-                return
-            self.tables.append(read_delimited(file.path, self._headers, file.encoding, name, self._in_time))
+            self._add_file(file, name)
         elif isinstance(item, Mapping):
             self._add_mapping(item, name)
         elif _is_frame(item):
@@ -72,6 +72,42 @@ class _Loader:
                 "data must be a path, a data frame, a mapping from names to values, or a list of these, not "
                 f"{type(item).__name__}."
             )
+
+    def _add_file(self, file: TableFile, name: str | None) -> None:
+        path, kind = file.path, ending(file.path)
+        if kind == ".evid":
+            self._add_mapping(read_evidence(read_text(path)), None)
+        elif kind in (".xlsx", ".xlsm"):
+            self.tables += read_workbook(path, self._headers, name, file.sheet, self._in_time)
+        elif kind in (".xls", ".ods", ".numbers", ".xlsb"):
+            raise DataError(f"{path.name} is a kind of workbook that is not read. Save it as .xlsx, or as CSV.")
+        elif kind in (".parquet", ".pq"):
+            self.tables.append(
+                replace(self._from_frame(read_parquet(path), name or stem_of(path)), kind="file", title=path.name)
+            )
+        elif kind in (".json", ".jsonl", ".ndjson"):
+            self._add_json(read_json(path, file.encoding, kind != ".json"), path, name)
+        else:
+            self.tables.append(read_delimited(path, self._headers, file.encoding, name, self._in_time))
+
+    def _add_json(self, found: Any, path: Path, name: str | None) -> None:
+        """Text in it is only ever a label, never the path of another file."""
+        if are_records(found):
+            self.tables.append(as_table(found, path, self._headers, name))
+            return
+        by_length: dict[int, list[tuple[str, Any]]] = {}
+        for key, value in zip(match_headers(list(found), self._headers), found.values(), strict=True):
+            if are_records(value):
+                self.tables.append(as_table(value, path, self._headers, key))
+            elif isinstance(value, list):
+                by_length.setdefault(len(value), []).append((key, as_array(key, value)))
+            elif key in self.constants:
+                raise DataError(f"{key!r} is given twice. Give it once.")
+            else:
+                self.constants[key] = freeze(value)
+        for size, columns in by_length.items():
+            own = (name or stem_of(path)) if len(by_length) == 1 else None
+            self.tables.append(make_table(own, "arrays", path.name, *map(list, zip(*columns, strict=True)), size))  # type: ignore[arg-type, call-arg]
 
     def _add_mapping(self, mapping: Mapping[Any, Any], table: str | None) -> None:
         by_length: dict[int, dict[str, Any]] = {}
@@ -169,11 +205,7 @@ def _as_value(name: str, value: Any) -> Any:
     if isinstance(value, np.ma.MaskedArray):
         value = np.ma.filled(value.astype(float), np.nan)
     if isinstance(value, list | tuple | range):
-        array = np.array(value, dtype=object)
-        kinds = set(map(type, array.flat))
-        if any(issubclass(kind, list | tuple | np.ndarray) for kind in kinds):
-            raise DataError(f"the rows of {name!r} differ in length. Make them equal, with None for a missing value.")
-        return np.array(value) if all(issubclass(kind, int | float | np.number) for kind in kinds) else array
+        return as_array(name, value)
     if (
         hasattr(value, "__array__")
         and np.ndim(value)

@@ -2,21 +2,43 @@
 
 from __future__ import annotations
 
+import gzip
 import os
 import secrets
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any
 
-from previse.errors import DataError, PreviseError
+from previse.errors import DataError, PreviseError, TooLargeError
+
+MOST_UNPACKED = 2**31
+
+
+def ending(path: Path) -> str:
+    """The file's ending, in lower case and before any .gz."""
+    return Path(path.name.lower().removesuffix(".gz")).suffix
+
+
+def read_bytes(path: Path, kind: type[PreviseError] = DataError, most: int = MOST_UNPACKED) -> bytes:
+    try:
+        if path.suffix.lower() != ".gz":
+            return path.read_bytes()
+        with gzip.open(path) as file:
+            if file.seek(most + 1) > most:
+                raise TooLargeError(f"{path} unpacks to more than {most:,} bytes, which is the limit.")
+            file.seek(0)
+            return file.read()
+    except (gzip.BadGzipFile, EOFError, zlib.error):
+        raise kind(f"{path} is not gzipped, or is cut short. Copy it again.") from None
+    except OSError as error:
+        raise kind(f"{path} cannot be read: {error.strerror}. Check the path.") from None
 
 
 def read_text(path: Path, encoding: str | None = None, kind: type[PreviseError] = DataError) -> str:
     try:
-        text = path.read_bytes().decode(encoding or "utf-8").removeprefix("\ufeff")
-    except OSError as error:
-        raise kind(f"{path} cannot be read: {error.strerror}. Check the path.") from None
+        text = read_bytes(path, kind).decode(encoding or "utf-8").removeprefix("\ufeff")
     except LookupError:
         raise kind(f"there is no encoding {encoding!r}. Common ones are utf-8, utf-16 and cp1252.") from None
     except UnicodeError as error:

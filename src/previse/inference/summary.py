@@ -11,7 +11,7 @@ from previse.engines.arrays import Array
 from previse.inference.binding.values import shape_of, size_of
 from previse.inference.building.program import Program, Variable
 from previse.inference.solution import Solution
-from previse.results.estimates import Estimates, Section, Summary
+from previse.results.estimates import Section, Summary
 
 
 def summarise(
@@ -57,7 +57,9 @@ def _prior_columns(variable: Variable, prior: Callable[[], Solution | None], at:
         mean, sd = (np.broadcast_to(each, size_of(variable.axes))[at] for each in variable.stated)
         return {"prior_mean": mean, "prior_sd": sd}
     solution = prior()
-    found = Estimates.blank(size_of(variable.axes)) if solution is None else solution.estimates(variable.node.name)
+    if solution is None:
+        return {}
+    found = solution.estimates(variable.node.name)
     return {"prior_mean": found.mean[at], "prior_sd": np.sqrt(found.variance[at])}
 
 

@@ -71,4 +71,16 @@ class Summary:
     @property
     def column_names(self) -> list[str]:
         names = dict.fromkeys(name for section in self.sections for name in section.columns)
-        return list(names) or ["prior_mean", "prior_sd", "mean", "sd"]
+        return sorted(names, key=lambda name: not name.startswith("prior")) or ["prior_mean", "prior_sd", "mean", "sd"]
+
+
+def principal_axes(scatter: Array) -> tuple[Array, Array]:
+    """What stands for the means and variances of directions, given the means of v·v′ end to end.
+
+    Opposite vectors would average to zero. So the mean is along the principal axis, pointing where it is largest.
+    """
+    matrices = scatter.reshape(-1, 3, 3)
+    values, vectors = np.linalg.eigh(np.nan_to_num(matrices))
+    axes = vectors[:, :, 2] * np.where(np.isnan(matrices[:, :1, 0]), np.nan, np.sqrt(values[:, 2:]))
+    axes *= np.sign(np.take_along_axis(axes, abs(vectors[:, :, 2]).argmax(axis=1)[:, None], 1))
+    return axes.ravel(), np.einsum("nk,nik->ni", abs(values[:, :2]), vectors[:, :, :2] ** 2).ravel() + 0 * axes.ravel()

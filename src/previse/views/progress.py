@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -34,3 +35,24 @@ def progress(title: str, total: int) -> Iterator[Callable[[], None]]:
                 bars[0].update(bars[1], completed=done)
 
         yield advance
+
+
+@contextmanager
+def working(title: str) -> Iterator[None]:
+    """A spinner, for work of no known length."""
+    with ExitStack() as stack:
+
+        def show() -> None:
+            from rich.console import Console
+
+            stack.enter_context(Console(stderr=True).status(title))
+
+        timer = threading.Timer(2.0, show)
+        if sys.stderr.isatty():
+            timer.start()
+        try:
+            yield
+        finally:
+            timer.cancel()
+            if timer.is_alive():
+                timer.join()

@@ -64,6 +64,10 @@ def _escape(text: str) -> str:
     return html.escape(printable(text)).replace("$", "<span>$</span>")
 
 
+def html_code(text: str) -> str:
+    return "<pre>" + "\n".join(map(_escape, text.splitlines())) + "</pre>"
+
+
 def html_lines(lines: Sequence[str]) -> str:
     return f"<p>{'<br>'.join(map(_escape, lines))}</p>"
 

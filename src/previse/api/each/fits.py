@@ -17,11 +17,13 @@ from previse.engines.terms.algebra import is_linear as is_straight
 from previse.engines.threads import serial_blas
 from previse.errors import PreviseError
 from previse.inference.binding.values import shape_of
+from previse.inference.building.program import scatter_name
 from previse.inference.case import Case
 from previse.inference.integration import batches
 from previse.inference.integration.batches import Answers, Batch
 from previse.inference.integration.conjugate import may_be_conjugate
 from previse.inference.integration.unknowns import unknowns_of
+from previse.results.estimates import principal_axes
 
 _STATUS = np.array(
     [
@@ -133,6 +135,10 @@ def as_fits(cases: Cases) -> Posteriors | None:
             values | {("interval", job.level): rows[batches.LOWER :].swapaxes(0, 1)},
             is_linear,
         )
+    for name in [each for each in kept if scatter_name(each) in kept and kept[scatter_name(each)].values]:
+        scatter = kept[scatter_name(name)].values["mean"]
+        mean, variance = (each.reshape(scatter.shape[:-1]) for each in principal_axes(scatter))
+        kept[name] = Kept(kept[name].labels, None, {"mean": mean, "var": variance}, is_normal=True)
     plans = {
         "laplace": "Laplace's method, approximate and unchecked.",
         "variational": "Variational Bayes, approximate and unchecked.",

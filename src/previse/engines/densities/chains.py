@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -75,10 +76,14 @@ class Chains:
         return chances
 
     def walk(self, scale: float | None = None) -> Array:
-        """A random step; by default of a random size, so that narrow and wide places are both served."""
+        """A random step; by default of a random size and of any component's shape, to serve narrow places and wide."""
         size, count = self.points.shape[1:]
-        length = 4 * 0.03 ** self.streams.uniform(1, count) if scale is None else scale
-        tried = self.points + self.root @ (self.streams.normal(size, count) * (length / size**0.5))
+        length: Any = scale
+        root = self.root
+        if length is None:
+            length, roots = 4 * 0.03 ** self.streams.uniform(1, count), self.proposal.roots
+            root = roots[np.arange(len(roots)), (self.streams.uniform() * (roots.shape[1] - 1)).astype(int)]
+        tried = self.points + root @ (self.streams.normal(size, count) * (length / size**0.5))
         return self._decide(tried, self.density(tried))
 
     def glide(self, step: float, count: int) -> Array:

@@ -12,12 +12,13 @@ from functools import cached_property
 import numpy as np
 
 from previse.engines.arrays import Array
+from previse.engines.densities.density import Density
 from previse.engines.densities.modes import Peaks, inverted
 from previse.engines.densities.random import Streams
 from previse.engines.native.compiler import kernel
-from previse.engines.native.elementary import log, softplus
+from previse.engines.native.elementary import exp, log, softplus
 
-_DEGREES, _GUARD = 6, 0.02
+_DEGREES, _GUARD, _MOST_ROUNDS = 6, 0.02, 80
 
 
 @kernel
@@ -81,6 +82,55 @@ def _log_density(
                 parts[case, k, n] = along[n]
 
 
+@kernel
+def _shares(parts: Array, weights: Array, work: Array) -> None:
+    """Turn the logs of all but the guard's parts into each one's share of the weights."""
+    top, total = work[0], work[1]
+    for case in range(len(parts)):
+        for n in range(len(top)):
+            top[n], total[n] = -np.inf, 0.0
+        for row in parts[case, :-1]:
+            for n in range(len(top)):
+                top[n] = row[n] if row[n] > top[n] else top[n]
+        for row in parts[case, :-1]:
+            for n in range(len(top)):
+                row[n] = exp(max(row[n] - top[n], -300.0))
+                total[n] += row[n]
+        for n in range(len(top)):
+            total[n] = weights[case, n] / total[n]
+        for row in parts[case, :-1]:
+            for n in range(len(top)):
+                row[n] *= total[n]
+
+
+@kernel
+def _moments(shares: Array, centres: Array, whiteners: Array, points: Array, out: Array, z: Array) -> None:
+    """For each component: the weighted products of (z, 1), where z is a point in its own units. The first row's
+    last entry holds the sum of the squared weights instead.
+    """
+    size, count = points.shape[1:]
+    for case in range(len(points)):
+        for k in range(out.shape[1]):
+            share = shares[case, k]
+            for i in range(size + 1):
+                row = z[i]
+                for n in range(count):
+                    row[n] = i == size
+                for j in range(size * (i < size)):
+                    entry, centre, own = whiteners[case, k, i, j], centres[case, k, j], points[case, j]
+                    for n in range(count):
+                        row[n] += entry * (own[n] - centre)
+                for j in range(i + 1):
+                    total, other = 0.0, z[j]
+                    for n in range(count):
+                        total += share[n] * row[n] * other[n]
+                    out[case, k, i, j] = out[case, k, j, i] = total
+            total = 0.0
+            for n in range(count):
+                total += share[n] * share[n]
+            out[case, k, 0, size] = total
+
+
 @dataclass(frozen=True)
 class Proposal:
     """By case and component."""
@@ -138,38 +188,86 @@ class Proposal:
 
     def refitted(self, points: Array, weights: Array) -> Proposal:
         """One step of expectation and maximisation. A component with few draws of its own moves little."""
-        size, parts = points.shape[1], np.empty((*self.weights.shape, points.shape[2]))
-        shares = weights[:, None]
-        if self.weights.shape[1] > 2:
-            self.log_density(points, parts)
-            shares = np.exp(parts[:, :-1] - parts[:, :-1].max(axis=1, keepdims=True))
-            shares *= weights[:, None] / shares.sum(axis=1, keepdims=True)
-        mass = shares.sum(axis=2) + 1e-300
-        shares = shares / mass[..., None]
-        trust = 1 / (1 + (size + 2) * np.where(mass > 1e-200, (shares**2).sum(axis=2), np.inf))[..., None, None]
-        z = self._prepared[1][:, :-1] @ (points[:, None] - self.centres[:, :-1, :, None])
-        shift = z @ shares[..., None]
-        z -= shift
-        spread = 1.05 * trust * ((z * shares[:, :, None]) @ z.mT) + (1 - trust) * (
-            np.eye(size) + trust * shift * shift.mT
+        (count, size, length), parts = points.shape, np.empty((*self.weights.shape, points.shape[2]))
+        sums, work = np.empty((count, parts.shape[1] - 1, size + 1, size + 1)), np.empty((size + 2, length))
+        self.log_density(points, parts)
+        _shares(parts, weights + 1e-100, work)
+        _moments(parts, self.centres, self._prepared[1], points, sums, work)
+        mass = sums[..., size:, size:]
+        trust = 1 / (1 + (size + 2) * np.where(mass > 1e-90, sums[..., :1, size:] / mass**2, np.inf))
+        shift = sums[..., size:, :size].mT / mass
+        seen = sums[..., :size, :size] / mass - shift * shift.mT
+        spread = 1.05 * trust * seen + (1 - trust) * (np.eye(size) + trust * shift * shift.mT)
+        spread[~(abs(spread).max(axis=(2, 3)) < 1e8) | (abs(shift).max(axis=(2, 3)) > 1e4)] = 100 * np.eye(size)
+        roots, weights = self.roots[:, :-1], np.nan_to_num(mass[..., 0, 0]) + 0.01 / mass.shape[1]
+        centres = self.centres[:, :-1] + (roots @ np.nan_to_num(trust * shift))[..., 0]
+        return Proposal.guarded(weights, centres, roots @ np.linalg.cholesky(spread))
+
+    def mended(self, points: Array, weights: Array, count: int) -> Proposal:
+        """The `count` lightest components move to the heaviest draws, which lie where the mixture is too thin."""
+        cases, parts = np.arange(len(points))[:, None], np.empty((*self.weights.shape, count))
+        lightest, heaviest = (
+            np.argsort(self.weights[:, :-1], axis=1)[:, :count],
+            np.argsort(-weights, axis=1)[:, :count],
         )
-        spread[~np.isfinite(spread).all(axis=(2, 3)) | (spread.max(axis=(2, 3)) > 1e12)] = 100 * np.eye(size)
-        roots = self.roots[:, :-1]
-        return Proposal.guarded(
-            mass + 0.01 / mass.shape[1],
-            self.centres[:, :-1] + (roots @ (trust * shift))[..., 0],
-            roots @ np.linalg.cholesky(spread),
+        places = np.ascontiguousarray(np.take_along_axis(points, heaviest[:, None], 2))
+        self.log_density(places, parts)
+        shares, centres, roots = (each[:, :-1].copy() for each in (self.weights, self.centres, self.roots))
+        centres[cases, lightest], roots[cases, lightest] = (
+            places.mT,
+            0.7 * self.roots[cases, parts[:, :-1].argmax(axis=1)],
         )
+        shares[cases, lightest] = 0.5 / shares.shape[1]
+        return Proposal.guarded(shares, centres, roots)
+
+
+def annealed(density: Density, peaks: Peaks, streams: Streams, components: int, count: int) -> Proposal:
+    """A mixture that follows the density as it cools from the prior's scale, so that it tiles ridges and meets modes
+    that no climb found. At the end, the modes that were found get a component each.
+    """
+    (cases, _, size), known = peaks.centre.shape, Proposal.around(peaks, components // 4, streams)
+    wide = Proposal(
+        np.tile([0.1, 0.9], (cases, 1)), known.centres[:, [0, -1]], known.roots[:, [0, -1]] * [[[3.0]], [[1.0]]]
+    )
+    free = components - components // 4
+    roots = np.tile(0.7 * np.eye(size), (cases, free, 1, 1))
+    roots[:, 0], centres = wide.roots[:, 0], 0.7 * streams.normal(free, size)
+    centres[:, 0] = wide.centres[:, 0]
+    proposal, power = Proposal.guarded(np.ones((cases, free)), centres, roots), np.zeros(cases)
+    # Each round has a stream of its own, so a case's later draws do not depend on how long its neighbours took.
+    for round_ in range(_MOST_ROUNDS):
+        if not len(at := np.flatnonzero(power < 1)):
+            break
+        own = proposal.take(at)
+        points = own.draw(count, streams.take(at).branch(100 + round_))
+        start = wide.take(at).log_density(points)
+        gain, base = np.fmax(density.take(at)(points) - start, -1e300), start - own.log_density(points)
+        before, low, high = power[at, None], np.full((len(at), 1), -40.0), np.zeros((len(at), 1))
+        wanted = 0.5 * tempered(base + before * gain, 0)[1]
+        for _ in range(8):
+            enough = (tempered(base + (before + np.exp((low + high) / 2)) * gain, 0)[1] > wanted)[:, None]
+            low, high = np.where(enough, (low + high) / 2, low), np.where(enough, high, (low + high) / 2)
+        power[at] = np.minimum(np.maximum(before + np.exp(low), 1.2 * before), 1)[:, 0]
+        weights = tempered(base + power[at, None] * gain, 0.05)[0]
+        own = own.mended(points, weights, 1).refitted(points, weights).refitted(points, weights)
+        proposal = Proposal(*(each.copy() for each in (proposal.weights, proposal.centres, proposal.roots)))
+        proposal.weights[at], proposal.centres[at], proposal.roots[at] = own.weights, own.centres, own.roots
+    pairs = zip(
+        (proposal.weights, proposal.centres, proposal.roots),
+        (0.3 * known.weights, known.centres, known.roots),
+        strict=True,
+    )
+    return Proposal.guarded(*(np.hstack([mine[:, :-1], theirs[:, :-1]]) for mine, theirs in pairs))
 
 
 def tempered(log_ratios: Array, least: float) -> tuple[Array, Array]:
     """Weights raised to a power that leaves them this share of effective draws; and the share before that."""
-    gaps = np.nan_to_num(log_ratios - log_ratios.max(axis=1, keepdims=True), nan=-np.inf, neginf=-np.inf)
-    weights, shares = np.exp(gaps) + 1e-300, []
+    gaps = np.fmax(log_ratios - np.fmax.reduce(log_ratios, axis=1, keepdims=True), -np.inf)
+    weights, shares = np.exp(np.maximum(gaps, -200)), []
     for halvings in range(1, 30):
         weights /= weights.sum(axis=1, keepdims=True)
         shares.append(1 / (weights**2).sum(axis=1) / weights.shape[1])
         if not (poor := shares[-1] < least).any():
             break
-        weights[poor] = np.exp(gaps[poor] * 0.6**halvings) + 1e-300
+        weights[poor] = np.exp(np.maximum(gaps[poor] * 0.6**halvings, -200))
     return weights / weights.sum(axis=1, keepdims=True), shares[0]

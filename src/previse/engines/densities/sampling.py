@@ -1,8 +1,8 @@
 """Adaptive Metropolis–Hastings, run until it is precise enough. All adaptation ends before any draw is kept.
 
 Most steps are independent proposals from a fitted mixture, with random walks between them. A case that mixes badly is
-tried again with a richer mixture, and last with Hamiltonian moves. The evidence is by bridge sampling, between the
-draws and the proposals.
+tried again with a richer mixture, then an annealed one, and last with Hamiltonian moves. The evidence is by bridge
+sampling, between the draws and the proposals.
 """
 
 from __future__ import annotations
@@ -17,14 +17,14 @@ from previse.engines.densities.chains import Chains
 from previse.engines.densities.density import Density
 from previse.engines.densities.mixing import Mixing, mixing
 from previse.engines.densities.modes import Peaks
-from previse.engines.densities.proposals import Proposal, tempered
+from previse.engines.densities.proposals import Proposal, annealed, tempered
 from previse.engines.densities.random import Streams
 from previse.engines.native.compiler import kernel
 from previse.engines.native.elementary import exp
 
 GOOD_RHAT = 1.01
-#: Past this many variables, independent proposals are seldom accepted.
-_FEW = 12
+#: With no more variables than this, local moves do no better than the richest mixture.
+_VERY_FEW = 6
 #: What is watched for convergence, from some cases' numbers and their draws.
 Watch = Callable[[Array, Array], Array]
 
@@ -38,12 +38,18 @@ class Effort:
     #: Independent steps for each random walk, and the most draws for each effective one that is wanted.
     leaps: int
     patience: float
+    most_variables: int
+
+    @property
+    def is_rich(self) -> bool:
+        """Whether its mixture is annealed."""
+        return self.components > 8 and self.patience > 0
 
 
 _EFFORTS = [
-    Effort(2, (256, 512, 1024), 0.3, 40, 8),
-    Effort(5, (512, 1024, 1024, 2048), 0.15, 10, 24),
-    Effort(12, (4096,) * 10, 0.02, 4, 60),
+    Effort(2, (256, 512, 1024), 0.3, 40, 8, 12),
+    Effort(5, (512, 1024, 1024, 2048), 0.3, 10, 12, 12),
+    Effort(32, (4096,) * 5, 0.01, 5, 25, 20),
 ]
 
 
@@ -66,34 +72,61 @@ def sample(density: Density, peaks: Peaks, streams: Streams, ess: int, watch: Wa
     """Each case that has a mode comes once, as soon as it is done."""
     waiting, watch = np.isfinite(peaks.height[:, 0]), watch or (lambda _, points: points)
     modes = np.isfinite(peaks.height).sum(axis=1)
-    for level, effort in enumerate(_EFFORTS if density.dimension <= _FEW else ()):
-        cases = np.flatnonzero(waiting & (modes <= effort.components if effort.components < 12 else True))
+    size = density.dimension
+    for level, effort in enumerate(each for each in _EFFORTS if size <= each.most_variables):
+        cases = np.flatnonzero(waiting & ((modes <= effort.components) | effort.is_rich))
         for some in np.array_split(cases, -(-len(cases) * effort.components // 128)) if len(cases) else ():
             chains, share = _adapted(density.take(some), peaks[some], streams.take(some).branch(level), effort, ess)
-            fit = np.flatnonzero(share >= effort.worthwhile)
-            for found in _until_precise(
-                chains.take(fit), some[fit], _leaping(effort.leaps), ess, effort.patience, watch
-            ):
-                waiting[found.cases] = not found.converged
-                if found.converged:
+            is_last = effort.is_rich and size <= _VERY_FEW
+            fit = np.flatnonzero(share >= effort.worthwhile * (not is_last))
+            for found in _with_retries(chains.take(fit), some[fit], effort, ess, watch, 3 * effort.is_rich):
+                if found.converged or is_last:
+                    waiting[found.cases] = False
                     yield found
     for case in np.flatnonzero(waiting)[:, None]:
-        chains, _ = _adapted(
-            density.take(case), peaks[case], streams.take(case).branch(9), Effort(modes[case[0]], (1024,), 0, 0, 0), ess
-        )
-        yield from _until_precise(chains, case, _locally(chains), ess, 400 if density.is_costly else 100, watch)
+        effort = Effort(modes[case[0]], (1024,), 0, 0, 0, 0)
+        chains, _ = _adapted(density.take(case), peaks[case], streams.take(case).branch(9), effort, ess)
+        yield from _until_precise(chains, case, _locally(chains), ess, 60 if hasattr(density, "tape") else 400, watch)
+
+
+def _with_retries(
+    chains: Chains, cases: Array, effort: Effort, ess: int, watch: Watch, retries: int
+) -> Iterator[Draws]:
+    """A run that mixed badly becomes more warm-up: its chains stuck where the mixture was too thin."""
+    for found in _until_precise(chains, cases, _leaping(effort.leaps), ess, effort.patience, watch):
+        if found.converged or not retries:
+            yield found
+            continue
+        own = chains.take(np.searchsorted(cases, found.cases))
+        own.streams = own.streams.branch(50 + retries)
+        points = np.ascontiguousarray(found.points[:, :, :: found.points.shape[2] // 8192 | 1])
+        logs = own.density(points)
+        for _ in range(6):
+            weights = tempered(logs - own.proposal.log_density(points), 0)[0]
+            # Most of the weight is even, so that the mixture leans to the thin places and still fits the whole.
+            mixed = 0.8 / weights.shape[1] + 0.2 * np.sqrt(weights) / np.sqrt(weights).sum(axis=1, keepdims=True)
+            own.proposal = own.proposal.mended(points, weights, 1).refitted(points, mixed)
+        own.points = np.ascontiguousarray(found.points[:, :, -found.chains :])
+        own.logs = own.density(own.points)
+        yield from _with_retries(own, found.cases, effort, ess, watch, retries - 1)
 
 
 def _adapted(density: Density, peaks: Peaks, streams: Streams, effort: Effort, ess: int) -> tuple[Chains, Array]:
     """Chains that start from the last round's weighted draws, and the share of those that was effective."""
-    proposal = Proposal.around(peaks, effort.components, streams)
+    is_rich = effort.is_rich
+    proposal = (
+        annealed(density, peaks, streams, effort.components, 2048)
+        if is_rich
+        else Proposal.around(peaks, effort.components, streams)
+    )
     for count in effort.rounds:
         points = proposal.draw(count, streams)
         logs = density(points)
         weights, share = tempered(logs - proposal.log_density(points), 0.08)
-        for _ in range((density.dimension <= _FEW) * (1 if effort.components <= 2 else 2)):
+        proposal = proposal.mended(points, weights, 2) if is_rich else proposal
+        for _ in range((effort.patience > 0) * (1 if effort.components <= 2 else 2)):
             proposal = proposal.refitted(points, weights)
-    count = int(np.clip(ess // 4000 * 32, 32 if density.dimension > _FEW else 16, 256))
+    count = int(np.clip(ess // 4000 * 32, 16 if effort.patience else 32, 256))
     places = (np.arange(count) + streams.uniform(1)) / count
     chosen = np.minimum((weights.cumsum(axis=1)[:, None] < places[..., None]).sum(axis=2), weights.shape[1] - 1)
     starts = np.ascontiguousarray(np.take_along_axis(points, chosen[:, None], 2))
@@ -151,7 +184,7 @@ def _locally(chains: Chains) -> _Moves:
 def _until_precise(
     chains: Chains, cases: Array, moves: _Moves, ess: int, patience: float, watch: Watch
 ) -> Iterator[Draws]:
-    size, count = chains.points.shape[1:]
+    (size, count), chains = chains.points.shape[1:], chains.take(np.arange(len(cases)))
     block, kept = moves.steps * count, [np.zeros((len(cases), size, 0)), *np.zeros((2, len(cases), 0))]
     wanted = max(3 * ess, 160 * count)
     if len(cases):
@@ -168,7 +201,7 @@ def _until_precise(
         moved = longer[0][:, 0].min(axis=1) < longer[0][:, 0].max(axis=1)
         least = np.where(moved, np.nan_to_num(found.ess.min(axis=1)), 0.0)
         good = (least >= ess) & (found.rhat.max(axis=1) < GOOD_RHAT)
-        hopeless = ~good & ((total >= patience * max(ess, 1000)) | (least * patience * 3 < total))
+        hopeless = ~good & ((total >= patience * max(ess, 1000)) | (least * patience * 2 < total))
         for chosen, converged in ((good, True), (hopeless, False)):
             if chosen.any():
                 at = slice(None) if chosen.all() else np.flatnonzero(chosen)

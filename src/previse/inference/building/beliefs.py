@@ -228,9 +228,9 @@ def _as_readings(site: Site, mean: Any, sd: Any, stated: Any) -> Variable:
     if observed is None:
         term = mean + error
     elif is_linear(error) and np.isfinite(sd).all():
-        term = apply("where", unseen, mean, observed) + error
+        term = apply("where", unseen, mean, np.where(unseen, 0.0, observed)) + error
     else:
-        term = apply("where", unseen * 1.0, mean + error, observed)
+        term = apply("where", unseen * 1.0, mean + error, np.where(unseen, 0.0, observed))
     return Variable(site.node, site.axes, term, observed, prediction, stated)
 
 

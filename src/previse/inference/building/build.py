@@ -13,6 +13,7 @@ from previse.inference.binding.evaluation import Evaluator
 from previse.inference.binding.values import Value
 from previse.inference.building.beliefs import build_beliefs, build_flat, build_normal
 from previse.inference.building.chains import build_chain
+from previse.inference.building.directions import build_direction
 from previse.inference.building.exact import observe_exactly
 from previse.inference.building.fields import build_field
 from previse.inference.building.later import build_later
@@ -27,7 +28,17 @@ from previse.inference.data.dataset import Dataset, Reader
 from previse.inference.summed.along_chain import build_along_chain
 from previse.inference.summed.by_element import build_by_element
 from previse.inference.summed.group import groups_of
-from previse.language.distributions import Beliefs, Dirichlet, Field, Flat, Multinomial, Normal, PiecewiseExponential
+from previse.language.distributions import (
+    Beliefs,
+    Direction,
+    Dirichlet,
+    Field,
+    Flat,
+    Multinomial,
+    Normal,
+    PiecewiseExponential,
+    Watson,
+)
 from previse.language.distributions.base import Outcome
 from previse.language.distributions.chains import GaussianChain
 from previse.language.expressions import Expression, expressions_in, names_in
@@ -40,6 +51,8 @@ _BUILDERS: dict[type, Callable[[Site], Variable]] = {
     Field: build_field,
     PiecewiseExponential: build_piecewise,
     Multinomial: build_multinomial,
+    Direction: build_direction,
+    Watson: build_direction,
     **dict.fromkeys(GaussianChain.__subclasses__(), build_chain),
     Dirichlet: build_dirichlet,
 }

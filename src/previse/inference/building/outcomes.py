@@ -68,7 +68,7 @@ def build_outcome(
         return stand_in(site, prediction.parameters)
     parameters = site.program.conjugate.get(site.node.name, prediction.parameters)
     term = as_uncertain(site, outcome, parameters, ~seen)
-    term = term if observed is None else apply("where", seen * 1.0, observed, term)
+    term = term if observed is None else apply("where", seen * 1.0, np.where(seen, observed, 0.0), term)
     is_known = not any(isinstance(each, Term) for each in parameters.values()) and not getattr(outcome, "ordered", None)
     moments = outcome.moments(**parameters) if is_known else None
     return Variable(site.node, site.axes, term, observed, stated=moments and (moments[0], np.sqrt(moments[1])))

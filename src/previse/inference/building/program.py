@@ -190,6 +190,11 @@ class Program:
         self.variables = {each.node.name: each for each in ordered}
 
 
+def scatter_name(name: str) -> str:
+    """Of the products v·v′ that go with a direction."""
+    return f"_{name}.scatter"
+
+
 def namer_of(node: Node, axes: Axes, elements: Array | None = None) -> Namer:
     def name(k: int) -> str:
         return f"{node.name} ({describe_element(axes, k if elements is None else elements[k])})" if axes else node.name

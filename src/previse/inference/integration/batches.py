@@ -19,7 +19,7 @@ from previse.engines.terms.algebra import apply
 from previse.engines.terms.term import Linear, Term
 from previse.errors import ModelError
 from previse.inference.binding.values import Value, size_of
-from previse.inference.building.program import Likelihood, Program, Variable
+from previse.inference.building.program import Likelihood, Program, Variable, scatter_name
 from previse.inference.integration.fitted import EDGE, is_pressed
 from previse.inference.integration.methods import even_normals
 from previse.inference.integration.routing import Router
@@ -38,6 +38,13 @@ class Answers:
     #: The log evidence and its error, by case; and the results by row, case and element.
     evidence: Array
     results: Array
+
+
+def _reported(program: Program) -> list[Variable]:
+    """A direction is followed through its products, which do not change sign."""
+    variables = program.variables
+    own = (variables.get(scatter_name(name), each) for name, each in variables.items() if not name.startswith("_"))
+    return [each for each in own if isinstance(each.content, Term)]
 
 
 class Batch:
@@ -63,9 +70,7 @@ class Batch:
         read = np.concatenate([np.flatnonzero(self._is_input), *(each for each in self._read if each is not None)])
         if self._target.reduced.substitution.basis is not None or len(np.unique(read)) < self._count or not self.size:
             raise ModelError("its cases cannot be traced together.")
-        self.reported: list[Variable] = [
-            e for n, e in self.program.variables.items() if isinstance(e.content, Term) and n[0] != "_"
-        ]
+        self.reported: list[Variable] = _reported(self.program)
         self._outputs = as_function(
             [each.content for each in self.reported] or [self._term(np.zeros(1, int))], self.size, self._count
         )

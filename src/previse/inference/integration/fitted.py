@@ -14,11 +14,12 @@ from previse.engines.densities.modes import climb, sharpened
 from previse.engines.terms.term import Term
 from previse.engines.terms.traversal import evaluate_at
 from previse.errors import ConvergenceError, listing
-from previse.inference.building.program import Bounded
+from previse.inference.building.program import Bounded, scatter_name
 from previse.inference.building.site import label_of
 from previse.inference.integration.methods import Integral
 from previse.inference.integration.target import Target
 from previse.inference.solution import Solution
+from previse.results.estimates import Estimates, principal_axes
 from previse.results.plan import Plan
 
 #: The chance beyond the quantiles by which `is_pressed` judges.
@@ -47,11 +48,32 @@ class Fitted(Solution):
     def log_evidence_se(self) -> float:
         return self.integral.error
 
+    def estimates(self, name: str) -> Estimates:
+        if scatter_name(name) not in self.program.variables:
+            return super().estimates(name)
+        mean, variance = principal_axes(super().estimates(scatter_name(name)).mean)
+        return Estimates(mean, variance, np.zeros(len(mean), bool)).frozen()
+
+    def quantiles(self, name: str, elements: Array, chances: Array) -> Array:
+        if scatter_name(name) not in self.program.variables:
+            return super().quantiles(name, elements, chances)
+        points = self.belief.fine.points
+        values = evaluate_at(self.moments_of(self.program.variables[name].content), points).reshape(
+            -1, 3, points.shape[1]
+        )
+        values *= np.sign((values * self.estimates(name).mean.reshape(-1, 3, 1)).sum(axis=1, keepdims=True))
+        weights = self.belief.fine.masses
+        return np.quantile(
+            values.reshape(-1, points.shape[1])[elements], chances, 1, method="inverted_cdf", weights=weights
+        ).T
+
     @cached_property
     def plan(self) -> Plan:
         program = self.target.program
         nodes = tuple(
-            name for name, e in program.variables.items() if isinstance(e.content, Term) and not e.node.is_derived
+            name
+            for name, e in program.variables.items()
+            if isinstance(e.content, Term) and not e.node.is_derived and name in program.evaluator.graph.nodes
         )
         pressed = []
         for each in program.bounded:

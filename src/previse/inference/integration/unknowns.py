@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from previse.language.distributions import Beliefs, Field, Flat, Multinomial, Normal, PiecewiseExponential
+from previse.language.distributions import Beliefs, Direction, Field, Flat, Multinomial, Normal, PiecewiseExponential
 from previse.language.distributions.base import Outcome
 from previse.language.distributions.chains import GaussianChain
 from previse.language.graph import Graph, Node, reach
@@ -20,7 +20,7 @@ class Unknowns:
     structural: set[str]
     #: Nodes behind a Markov chain and what hangs on it.
     of_markov_chains: set[str]
-    #: Nodes behind the sd of a normal.
+    #: Single nodes with full distributions, behind the sd of a normal.
     scales: set[str]
     #: Whether some node has no form in normal scores.
     needs_free: bool
@@ -43,6 +43,8 @@ def _is_prior(graph: Graph, node: Node) -> bool:
     stated = node.definition
     if isinstance(stated, Flat):
         return bool(stated.parameters)
+    if isinstance(stated, Direction):
+        return True
     if not isinstance(stated, Outcome) or (isinstance(stated, Normal) and not (stated.is_cut or stated.ordered)):
         return False
     return bool(graph.children[node.name] or getattr(stated, "ordered", None))
@@ -61,13 +63,18 @@ def unknowns_of(graph: Graph) -> Unknowns:
         def behind(values: list[Any]) -> set[str]:
             return set(graph.nodes_behind(values)) - graph.tabulated
 
+        scales = behind([node.definition.sd for node in nodes if isinstance(node.definition, Normal)])
         _FOUND[graph] = Unknowns(
             priors,
             behind([_known_to_it(node.definition) for node in nodes]),
             behind([graph.nodes[name].definition for name in hidden]),
-            behind([node.definition.sd for node in nodes if isinstance(node.definition, Normal)]),
+            {
+                name
+                for name in scales
+                if isinstance(own := graph.nodes[name].definition, Outcome | Flat) and own.over is None
+            },
             any(
-                isinstance(each, Flat) or getattr(each, "ordered", None)
+                isinstance(each, Flat | Direction) or getattr(each, "ordered", None)
                 for each in (graph.nodes[n].definition for n in priors)
             ),
         )

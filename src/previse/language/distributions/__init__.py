@@ -12,6 +12,7 @@ from previse.language.distributions.continuous import (
     Uniform,
 )
 from previse.language.distributions.counts import Bernoulli, Binomial, Multinomial, NegativeBinomial, Poisson
+from previse.language.distributions.directions import Direction, Watson
 from previse.language.distributions.discrete import Discrete, Factor, NoisyOr
 from previse.language.distributions.lifetimes import Exponential, Gamma, LogNormal, PiecewiseExponential, Weibull
 from previse.language.distributions.second_order import Beliefs, Field, Flat, Groups, Normal, Pairs
@@ -22,6 +23,7 @@ __all__ = [
     "Bernoulli",
     "Beta",
     "Binomial",
+    "Direction",
     "Dirichlet",
     "Discrete",
     "Exponential",
@@ -49,5 +51,6 @@ __all__ = [
     "StudentT",
     "Trend",
     "Uniform",
+    "Watson",
     "Weibull",
 ]
