@@ -1,6 +1,7 @@
 """What the README, the manual and the examples show is what happens."""
 
 import re
+import runpy
 import shlex
 import shutil
 from pathlib import Path
@@ -31,9 +32,12 @@ def test_page(page, request, tmp_path, monkeypatch, capsys):
             if '"DATA"' in code:
                 monkeypatch.setenv("DATA", str(request.getfixturevalue("real_data")))
             exec(code, namespace)
-    for command, shown in re.findall(
-        r"^\$ .*?previse (.*)\n((?:(?!\$ ).*\n)*)", "".join(blocks(page, "console")), re.M
+    for program, command, shown in re.findall(
+        r"^\$ (python|.*?previse) (.*)\n((?:(?!\$ ).*\n)*)", "".join(blocks(page, "console")), re.M
     ):
+        if program == "python":
+            runpy.run_path(command)
+            continue
         if "$DATA" in command:
             command = command.replace("$DATA", request.getfixturevalue("real_data").as_posix())
         capsys.readouterr()

@@ -7,7 +7,7 @@ import nibabel
 import numpy as np
 
 times = np.linspace(0.005, 0.16, 16)
-share = np.repeat([0.0, 0.35], 6)[:, None, None, None] * np.ones((12, 10, 1, 1))
+share = np.repeat([0.0, 0.35], 2)[:, None, None, None] * np.ones((4, 3, 1, 1))
 signal = 100 * (share * np.exp(-times / 0.012) + (1 - share) * np.exp(-times / 0.08))
 noisy = signal + np.random.default_rng(0).normal(size=signal.shape)
 nibabel.save(nibabel.Nifti1Image(noisy, np.diag([2, 2, 2, 1.0])), "scan.nii.gz")
