@@ -33,8 +33,7 @@ def beside_an_update(name, model, side, question, target):
     data = counts(model, side)
     updating = measure(lambda: update(model, data), 3)
     asking = measure(lambda: question(updating.result[0], data[0]), 3)
-    seconds = " | ".join(f"{each:.3g}" for each in (asking.first, asking.warm, updating.warm))
-    print(f"| {name} | {seconds} | {asking.warm / updating.warm:.1f} | {target} |")
+    report(name, asking, "one update", updating, f"{1 / target:.2g}×")
 
 
 def dense_adjustment(size=2000):

@@ -62,7 +62,7 @@ def run(name, edges, size, peer, make_peer, repeats):
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
     theirs = measure(make_peer(precision, y / NOISE**2), repeats)
     np.testing.assert_allclose(mine.result, theirs.result, atol=1e-9)
-    report(name, mine, peer, theirs, f"2×; {peak:.1f} GB used")
+    report(f"{name}, in {peak:.1f} GB", mine, peer, theirs, "2×")
 
 
 WORKLOADS = {

@@ -47,8 +47,7 @@ def main():
     mine = measure(ours, 2)
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
     baseline = measure(lambda: one_pass(failures, time), 2)
-    report("10⁶ correlated gamma rates", mine, "one NumPy pass", baseline, "0.1×")
-    print(f"That is {mine.warm / baseline.warm:.1f} passes, in {peak:.2f} GB at most.")
+    report(f"10⁶ correlated gamma rates, in {peak:.1f} GB", mine, "one NumPy pass", baseline, "0.1×")
 
 
 if __name__ == "__main__":

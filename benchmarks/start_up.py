@@ -34,7 +34,7 @@ def main():
         example,
         "importing statsmodels",
         measure(python("-c", "import statsmodels.api"), 9),
-        "1×; first under 10 s",
+        "1×",
     )
 
 

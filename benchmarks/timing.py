@@ -22,6 +22,7 @@ def measure(work, repeats=5):
 
 
 def report(workload, ours, peer, theirs, target):
+    """A row of the scoreboard."""
     print(
         f"| {workload} | {ours.first:.3g} | {ours.warm:.3g} | {peer} | {theirs.warm:.3g} | "
         f"{theirs.warm / ours.warm:.3g}× | {target} |",

@@ -98,3 +98,11 @@ def test_findings_on_a_network(run, tmp_path):
     assert run("check net.pv")[0] == 0
     for line in ("update net.pv --see y", "update net.pv --see y=30", "diagnose net.pv", "update pumps.pv --see a=b"):
         assert run(line)[0] == 2
+
+
+def test_an_example_is_copied_out_and_replaces_nothing(run, tmp_path):
+    assert "sensor-log" in run("example")[1]
+    assert run("example fusion")[0] == 0
+    (tmp_path / "fusion/three.pv").write_text("mine")
+    assert run("example fusion")[0] == 2 and (tmp_path / "fusion/three.pv").read_text() == "mine"
+    assert "'fusion'" in run("example fusoin")[2]

@@ -119,3 +119,19 @@ def test_earthquakes(real_data):
     count = Poisson([13.14573, 19.72101, 29.71437][z])
     """).update(real_data / "chains/earthquakes.csv")
     assert_allclose(posterior.log_evidence, -329.4603, atol=1e-4)
+
+
+@pytest.mark.parametrize("gain", [("2", "2"), ("g", "g[at]")])
+def test_an_index_on_what_follows_from_a_chain(gain):
+    chain = "s = MarkovChain([0, 1], [[0.8, 0.2], [0.3, 0.7]], over=t)\ng = Normal({0: 1, 1: 2, 2: 3}, 0, over=t)\n"
+    data = {"t": [0, 1, 2], "at": [2, 2, 0], "y": [1.9, 2.4, 0.1]}
+    found = pv.parse(f"{chain}x = s * {gain[0]}\ny = Normal(x[at], 1)").update(data)
+    expected = pv.parse(f"{chain}y = Normal(s[at] * {gain[1]}, 1)").update(data)
+    np.testing.assert_allclose(found["s"].probs, expected["s"].probs)
+
+
+def test_a_parameter_fixed_by_an_sd_of_zero_is_that_number():
+    text = "s = MarkovChain([0, 1], [[0.8, 0.2], [0.3, 0.7]])\ng = {}\ny = Normal(s * g, 1)"
+    found, expected = (pv.parse(text.format(each)).update({"y": [1.9, 2.4, 0.1]}) for each in ("Normal(2, 0)", 2))
+    np.testing.assert_allclose(found["s"].probs, expected["s"].probs)
+    assert found.log_evidence == pytest.approx(expected.log_evidence)

@@ -93,9 +93,9 @@ def corner(names: Sequence[str], draws: Array) -> Any:
             each.remove()
             continue
         if i == j:
-            each.hist(draws[i], 45, ends[i], color=REVISED, histtype="stepfilled", density=True)
+            each.hist(draws[i], 45, range=ends[i], color=REVISED, histtype="stepfilled", density=True)
         else:
-            each.hist2d(draws[j], draws[i], 35, [ends[j], ends[i]], cmap="Blues", rasterized=True)
+            each.hist2d(draws[j], draws[i], 35, range=[ends[j], ends[i]], cmap="Blues", rasterized=True)
         each.set_xlim(ends[j])
         each.locator_params(nbins=3)
         each.tick_params(labelbottom=i == len(names) - 1, labelleft=j == 0 < i, left=i != j)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from itertools import product
 from typing import Any
@@ -23,10 +23,18 @@ class Chooser:
     """Puts each discrete node's state in its place, and each Switch's value in its.
 
     `inlined` holds derived quantities that depend on the states. An index on a discrete node is dropped, and noted.
+    So is one on what follows from such a node: `indices` says how many leading indices are for the nodes' plates, and
+    whether the value within a state still has those plates.
     """
 
-    def __init__(self, tables: Tables, chosen: dict[str, int], inlined: Mapping[str, Any] | None = None) -> None:
-        self._tables, self._chosen, self._inlined = tables, chosen, inlined or {}
+    def __init__(
+        self,
+        tables: Tables,
+        chosen: dict[str, int],
+        inlined: Mapping[str, Any] | None = None,
+        indices: Callable[[Any, int], tuple[int, bool]] | None = None,
+    ) -> None:
+        self._tables, self._chosen, self._inlined, self._indices = tables, chosen, inlined or {}, indices
         self.indexed: list[Expression] = []
         #: The reductions that met a discrete node other than in a list.
         self.reduced: list[str] = []
@@ -78,12 +86,23 @@ class Chooser:
     def _is_discrete(self, value: Any) -> bool:
         return isinstance(value, Expression) and value.kind == "node" and value.name in self._chosen
 
+    def _follows_states(self, value: Any) -> bool:
+        behind = {each.name for each in names_in(value) if each.kind == "node"}
+        return bool(behind & {*self._chosen, *self._inlined})
+
     def _expression(self, value: Expression) -> Any:
         value = self._node_in(value)
         if value.kind == "node" and value.name in self._inlined:
             return self.within(self._inlined[value.name])
         if self._is_discrete(value):
             return self._tables.nodes[value.name].states[self._chosen[value.name]]
+        if self._indices and value.kind in ("index", "at") and self._follows_states(value.arguments[0]):
+            whole, *wanted = self.within(value.arguments)
+            count, kept = self._indices(whole, len(wanted))
+            if count:
+                self.indexed.append(replace(value, arguments=(Expression("node", min(self._chosen)), *wanted[:count])))
+            wanted = wanted if kept else wanted[count:]
+            return replace(value, arguments=(whole, *wanted)) if wanted else whole
         if (
             value.kind == "call"
             and value.name == "Switch"
@@ -95,8 +114,7 @@ class Chooser:
             and value.name in (*REDUCTIONS, "cumsum")
             and isinstance(value.arguments[0], Expression)
         ):
-            behind = {each.name for each in names_in(value.arguments) if each.kind == "node"}
-            self.reduced += [value.name] * bool(behind & {*self._chosen, *self._inlined})
+            self.reduced += [value.name] * self._follows_states(value.arguments)
         if value.kind == "call" and value.name in ("equal", "not_equal"):
             for node, state in (value.arguments, value.arguments[::-1]):
                 if self._is_discrete(node := self._node_in(node)) and isinstance(state, str | int | float):

@@ -182,16 +182,15 @@ class Router:
         return Collapsed(Fitted(target, integral), inner)
 
     def as_one(self, program: Program) -> Solution:
-        target = Target.of(program)
-        if not target.size:
-            return self.on_scores(self.build())
-        fitted = Fitted(target, integrate(target.density(), self.settings, program.assembly.may_be_flat))
-        if not unknowns_of(self.graph).of_markov_chains:
-            return fitted
+        target, hidden = Target.of(program), unknowns_of(self.graph).of_markov_chains
         names = {
             n for n, each in program.variables.items() if isinstance(each.content, Term) and not each.node.is_derived
         }
-        return Collapsed(fitted, self._inner(target, names))
+        if not target.size:
+            # A Markov chain needs its parameters as numbers, even those that an sd of 0 has fixed.
+            return self._inner(target, names).at(np.zeros(0)) if hidden & names else self.on_scores(self.build())
+        fitted = Fitted(target, integrate(target.density(), self.settings, program.assembly.may_be_flat))
+        return Collapsed(fitted, self._inner(target, names)) if hidden else fitted
 
 
 def _gaps(variable: Variable) -> int:

@@ -20,6 +20,7 @@ from previse.engines.terms.term import Linear, Term
 from previse.engines.terms.traversal import take
 from previse.engines.threads import chunks, in_parallel
 from previse.errors import ModelError, TooLargeError, listing
+from previse.inference.binding.axes import pair_up
 from previse.inference.binding.values import Axes, Value, size_of
 from previse.inference.building.correlated import whitened
 from previse.inference.building.outcomes import doubtful_parameters
@@ -215,8 +216,15 @@ def read_emission(site: Site, tables: Tables, axes: Axes, states: list[State] | 
     stated = {"value": node.definition} if node.is_derived else outcome.parameters
     stated = {name: each for name, each in stated.items() if seen or name not in outcome.recording}
     values, indexed = {}, []
+
+    def indices(whole: Any, count: int) -> tuple[int, bool]:
+        own = evaluator.number(whole).axes
+        if len(own) >= len(axes) and all(pair_up(axes, own[: len(axes)])):
+            return min(count, len(axes)), True
+        return (len(axes) if count > len(own) else 0), False
+
     for state in states or product(*(range(len(each.states)) for each in parents)):
-        chooser = Chooser(tables, {each.name: k for each, k in zip(parents, state, strict=True)}, inlined)
+        chooser = Chooser(tables, {each.name: k for each, k in zip(parents, state, strict=True)}, inlined, indices)
         values[state] = {name: evaluator.number(chooser.within(each)) for name, each in stated.items()}
         indexed += chooser.indexed
         if chooser.reduced and axes:
