@@ -20,7 +20,7 @@ from previse.engines.terms.term import Linear, Term
 from previse.engines.terms.traversal import take
 from previse.engines.threads import chunks, in_parallel
 from previse.errors import ModelError, TooLargeError, listing
-from previse.inference.binding.axes import pair_up
+from previse.inference.binding.axes import Axis, lookup
 from previse.inference.binding.values import Axes, Value, size_of
 from previse.inference.building.correlated import whitened
 from previse.inference.building.outcomes import doubtful_parameters
@@ -219,7 +219,7 @@ def read_emission(site: Site, tables: Tables, axes: Axes, states: list[State] | 
 
     def indices(whole: Any, count: int) -> tuple[int, bool]:
         own = evaluator.number(whole).axes
-        if len(own) >= len(axes) and all(pair_up(axes, own[: len(axes)])):
+        if len(own) >= len(axes) and all(map(_alike, axes, own)):
             return min(count, len(axes)), True
         return (len(axes) if count > len(own) else 0), False
 
@@ -241,6 +241,12 @@ def read_emission(site: Site, tables: Tables, axes: Axes, states: list[State] | 
     return Emission(
         site, outcome, parents, by_state, observed, None if same else np.full(site.size, owner), size_of(axes)
     )
+
+
+def _alike(plate: Axis, other: Axis) -> bool:
+    """A chain's plate is its own, with the times sorted, even where another is over the same column."""
+    same_column = plate.rows is not None and plate.rows is other.rows and plate.column == other.column
+    return same_column or lookup(plate, other, by_position=True) is not None
 
 
 def _outcome_of(site: Site, parents: list[States]) -> Outcome:
