@@ -41,7 +41,7 @@ def test_public_networks_agree_with_pyagrum(real_data, tmp_path, name):
     posterior = model.update(findings)
     # pyAgrum reads single precision, and does not rescale rounded rows.
     for node in posterior:
-        assert_allclose(posterior[node].probs, engine.posterior(node).toarray(), atol=1e-5)
+        assert_allclose(posterior[node].probs, engine.posterior(node).tolist(), atol=1e-5)
 
 
 @pytest.mark.parametrize("name", ["child.bif.gz", "chest_clinic.net", "hugin_experience.net", "dog-problem.xml"])

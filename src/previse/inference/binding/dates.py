@@ -97,5 +97,5 @@ def _format_of(texts: Any) -> str:
 def in_months(clock: Array, whole: bool) -> Array:
     """Months since 1970. If `whole`, a date stands for its month."""
     month = clock.view("datetime64[us]").astype("datetime64[M]")
-    start, end = (each.astype("datetime64[us]").view(np.int64) for each in (month, month + 1))
+    start, end = (each.astype("datetime64[us]").view(np.int64) for each in (month, month + np.timedelta64(1, "M")))
     return month.view(np.int64) + (0.0 if whole else (clock - start) / (end - start))

@@ -111,7 +111,10 @@ class Timeline:
 def _same_day(clock: Array) -> bool:
     """Whether the dates all fall alike in their months, from the start or from the end."""
     month = clock.view("datetime64[us]").astype("datetime64[M]")
-    return any(np.ptp(clock - each.astype("datetime64[us]").view(np.int64)) == 0 for each in (month, month + 1))
+    return any(
+        np.ptp(clock - each.astype("datetime64[us]").view(np.int64)) == 0
+        for each in (month, month + np.timedelta64(1, "M"))
+    )
 
 
 def key_of(evaluator: Evaluator, chain: Chain) -> str:
