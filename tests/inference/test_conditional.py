@@ -210,3 +210,12 @@ def test_the_product_construction_refuses_a_probability_out_of_range():
         except pv.IncoherentError as error:
             outcomes.add("probability" if "the probability" in str(error) else True)
     assert outcomes == {True, "probability"}
+
+
+@pytest.mark.parametrize("sd", [0.5, 3])
+def test_intervals_of_a_mixture_of_gammas(sd):
+    text = f"s = Discrete([0, 1], [0.3, 0.7])\nx = Beliefs(Switch(s, {{0: 1, 1: 4}}), {sd}, marginal='gamma')"
+    for chance in (0.001, 0.05, 0.5, 0.95):
+        found = pv.parse(text).update()["x"].quantile(chance)
+        below = [stats.gamma.cdf(found, (mean / sd) ** 2, scale=sd**2 / mean) for mean in (1, 4)]
+        assert np.dot([0.3, 0.7], below) == pytest.approx(chance, rel=1e-3)

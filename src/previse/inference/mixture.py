@@ -10,8 +10,10 @@ import numpy as np
 from scipy import special
 
 from previse.engines.arrays import Array
+from previse.engines.marginals.mixing import interpolated_scores, mixed_quantiles, scores_around
+from previse.engines.threads import chunks
 from previse.inference.binding.values import size_of
-from previse.inference.building.program import Variable
+from previse.inference.building.program import Prediction, Variable
 from previse.inference.solution import Solution
 from previse.results.estimates import Estimates
 from previse.results.plan import Plan
@@ -97,48 +99,40 @@ class Mixture(Solution):
 
     def _of_normals(self, name: str, elements: Array, chances: Array) -> Array:
         found = [each.require_answer(name, elements) for each in self.parts]
-        means, sds = (
-            np.array([each[elements, None] for each in own])
-            for own in ([f.mean for f in found], [f.variance**0.5 for f in found])
-        )
-        own = means + sds * special.ndtri(chances)
-        low, high = own.min(axis=0), own.max(axis=0)
-        for _ in range(40):
-            middle = (low + high) / 2
-            with np.errstate(all="ignore"):
-                past = (
-                    np.tensordot(
-                        self.weights, np.where(sds > 0, special.ndtr((middle - means) / sds), middle >= means), 1
-                    )
-                    >= chances
-                )
-            low, high = np.where(past, low, middle), np.where(past, middle, high)
-        return high
+        means = np.array([each.mean[elements, None] for each in found])
+        sds = np.sqrt([each.variance[elements, None] for each in found])
+
+        def score_at(value: Array) -> Array:
+            return np.where(sds > 0, (value - means) / sds, np.where(value >= means, np.inf, -np.inf))
+
+        return mixed_quantiles(score_at, self.weights, chances, means + sds * special.ndtri(chances))
+
+    def _of_tables(self, name: str, elements: Array, chances: Array) -> Array:
+        scores = scores_around(chances)
+        wanted = np.concatenate([chances, special.ndtr(scores)])
+        own, table = np.split(np.array([e.quantiles(name, elements, wanted) for e in self.parts]), [len(chances)], 2)
+        return mixed_quantiles(interpolated_scores(scores, table), self.weights, chances, own)
+
+    def _of_draws(self, name: str, elements: Array, chances: Array) -> Array:
+        """Each part has its share of the draws, so that their weights add no error."""
+        count = int(np.clip(2**24 // size_of(self.program.variables[name].axes), 1000, 40_000))
+        place = np.searchsorted(self.weights.cumsum(), (np.arange(count) + 0.5) / count * self.weights.sum())
+        self.require_answer(name, elements)
+        draws = self.draw_within(place, [name], np.random.default_rng(0))[0][elements]
+        seen = self.program.variables[name].observed
+        draws = draws if seen is None else np.where(np.isnan(seen[elements, None]), draws, seen[elements, None])
+        return np.quantile(draws, chances, axis=1, method="inverted_cdf").T
 
     def is_normal(self, name: str) -> bool:
         return False
 
     def quantiles(self, name: str, elements: Array, chances: Array) -> Array:
-        """By bisection, between the least and greatest of the states' own."""
         if all(each.is_normal(name) for each in self.parts):
             return self._of_normals(name, elements, chances)
-        own = np.array([each.quantiles(name, elements, chances).ravel() for each in self.parts])
-        low, high, repeated = own.min(axis=0), own.max(axis=0), np.repeat(elements, len(chances))
-        variable, tail, top = (
-            self.program.variables[name],
-            1 - np.tile(chances, len(elements)),
-            np.full(own.shape[1], np.inf),
-        )
-
-        def is_past(value: Array) -> Array:
-            return self.chance_between(variable, repeated, value, top)[0] <= tail
-
-        high = np.where(is_past(low), low, high) if (low < high).any() else high
-        for _ in range(50 * bool((low < high).any())):
-            middle = (low + high) / 2
-            past = is_past(middle)
-            low, high = np.where(past, low, middle), np.where(past, middle, high)
-        return high.reshape(len(elements), len(chances))
+        if isinstance(self.program.variables[name].content, Prediction):
+            return self._of_draws(name, elements, chances)
+        pieces = chunks(len(elements), 200_000 // len(self.parts))
+        return np.vstack([self._of_tables(name, elements[at], chances) for at in pieces or [slice(0)]])
 
 
 def parts_of(solution: Solution) -> tuple[list[Solution], Array]:
