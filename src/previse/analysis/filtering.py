@@ -73,7 +73,9 @@ def _up_to(program: Program, timeline: Timeline, time: int) -> Program:
         readings.append(replace(each, sd=np.where(so_far(each), each.sd, np.inf)))
         assembly.evidence.normal(each.term - each.values, readings[-1].sd, abs(each.values))
     likelihoods = [each.only(kept) for each in program.likelihoods if (kept := so_far(each)).any()]
-    return replace(program, assembly=assembly, likelihoods=likelihoods, readings=readings, variables={})
+    return replace(
+        program, assembly=assembly, likelihoods=likelihoods, readings=readings, variables={}, evidence_only=False
+    )
 
 
 def innovations(program: Program, name: str) -> Array:

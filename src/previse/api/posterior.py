@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -244,7 +244,8 @@ class Posterior:
 
     def diagnose(self) -> Diagnosis:
         """How far beliefs moved, which evidence is surprising or in conflict, and how far off a single pass is."""
-        return Diagnosis(self._case, self._on_scores, self._summary())
+        prior = cache(lambda: self._prior or self._case.solve_prior())
+        return Diagnosis(self._case, self._on_scores, summarise(self._solution, prior, None, None))
 
     def predict(self, rows: Any = None, node: str | None = None) -> Quantity:
         """The outcomes of planned rows, which give a data node's inputs; by default, of those left unobserved."""

@@ -77,6 +77,8 @@ class Filter:
         graph, shared, given = self._case.graph, self._case.batches[0], load_data(rows, self._case.graph)
         dataset = Dataset((as_rows(given), *shared.tables), shared.constants)
         program = build(graph, dataset, **self._state["options"])
+        if not all(group.is_known for group in program.hidden_chains):
+            raise ModelError(f"{_ONLY} For this model, use update.")
         layout = _layout(program)
         if self._state.get("layout", layout) != layout:
             changed = sorted(name for name in layout if layout[name] != self._state["layout"].get(name))

@@ -33,6 +33,10 @@ def as_variable(solution: Solution, target: Any) -> Variable:
     with located(text), np.errstate(all="ignore"):
         expression = read_expression(target, set(evaluator.graph.nodes)) if isinstance(target, str) else target
         for each in names_in(expression):
+            if each.kind == "node" and each.name in evaluator.graph.mixed and each.name not in evaluator.values:
+                raise ModelError(
+                    f"{each.name} goes by discrete states. Define the quantity in the model, or use draws."
+                )
             if each.kind == "node" and each.name not in evaluator.values and not evaluator.graph.is_derived(each.name):
                 solution.known_name(each.name)
                 raise ModelError(

@@ -49,6 +49,10 @@ class Mixture(Solution):
     def plan(self) -> Plan:
         return self.parts[int(self.weights.argmax())].plan
 
+    @property
+    def log_evidence_se(self) -> float:
+        return float(np.linalg.norm(self.weights * [each.log_evidence_se for each in self.parts]))
+
     def estimates(self, name: str) -> Estimates:
         if name not in self._estimates:
             self._estimates[name] = self._mix([each.estimates(name) for each in self.parts]).frozen()

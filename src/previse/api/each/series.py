@@ -47,7 +47,11 @@ def as_series(cases: Cases) -> Posteriors | None:
         return None
     (values, lengths), name = found, cases.names[0]
     # Each cell of the template holds its own place, which shows where the binding takes it.
-    program = cases.with_values({name: np.arange(values[0].size, dtype=float).reshape(values[0].shape)}).build()
+    try:
+        program = cases.with_values({name: np.arange(values[0].size, dtype=float).reshape(values[0].shape)}).build()
+    except PreviseError:
+        # It has unknown parameters, or readings that are not normal. A true fault is reported with its case.
+        return None
     space, graph = as_state_space(program), cases.base.graph
     own = [k for k, each in enumerate(program.readings) if name in graph.observed_by(each.node)]
     if space is None or len(own) != 1 or program.variables[program.readings[own[0]].node.name].prediction is None:
