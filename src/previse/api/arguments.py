@@ -6,7 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from previse.errors import ModelError
+from previse.errors import ModelError, TooLargeError
+
+_MOST = {"ess": 10**6, "burn_in": 10**7, "jumps": 10**7, "chains": 1000, "bins": 2000}
 
 
 def generator(rng: Any, default: int | None = None) -> np.random.Generator:
@@ -19,6 +21,8 @@ def generator(rng: Any, default: int | None = None) -> np.random.Generator:
 def whole_number(value: Any, name: str) -> int:
     if not isinstance(value, int | float | np.number) or not (1 <= value < np.inf and value == int(value)):
         raise ModelError(f"{name} is a whole number, 1 or more, not {value!r}.")
+    if value > _MOST.get(name, np.inf):
+        raise TooLargeError(f"{name} is at most {_MOST[name]:,}, not {value:,}. Ask for fewer.")
     return int(value)
 
 

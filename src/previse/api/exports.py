@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from previse.api.arguments import whole_number
 from previse.engines.terms.term import Term
 from previse.engines.terms.traversal import evaluate_at
 from previse.errors import ModelError, extra
@@ -65,11 +66,12 @@ class Surface(NamedTuple):
 def density_of(posterior: Posterior, targets: tuple[str, ...], bins: int | None) -> Surface:
     if len(targets) not in (1, 2):
         raise ModelError('density takes one or two quantities, as in density("T1", "T2").')
+    bins = (80, 40)[len(targets) - 1] if bins is None else whole_number(bins, "bins")
     pair = posterior.evaluate(f"[{', '.join(targets)}]")
     if pair.shape != (len(targets),):
         raise ModelError(f'each must be one quantity, such as "{targets[0]}[label]".')
     values = pair._solution.draw_nodes([pair.name], 100_000, np.random.default_rng(0))[0]
     ends = np.quantile(values, [0.0005, 0.9995], axis=1).T
-    counts, edges = np.histogramdd(values.T, bins or (80, 40)[len(targets) - 1], ends.tolist())
+    counts, edges = np.histogramdd(values.T, bins, ends.tolist())
     volume = np.prod([each[1] - each[0] for each in edges])
     return Surface(tuple((each[1:] + each[:-1]) / 2 for each in edges), counts / values.shape[1] / volume)

@@ -25,7 +25,7 @@ from previse.api.targets import as_variable, outer_variable, single_target
 from previse.errors import ModelError, UnidentifiedError
 from previse.files.inputs import load_data
 from previse.files.saved import load_case, save_case
-from previse.inference.binding.values import labels_at, shape_of
+from previse.inference.binding.values import labels_at, shape_of, size_of
 from previse.inference.building.misspellings import require_evidence
 from previse.inference.building.program import Variable
 from previse.inference.carrying_on import rebase
@@ -37,7 +37,7 @@ from previse.inference.integration.collapsed import Collapsed
 from previse.inference.integration.unknowns import unknowns_of
 from previse.inference.methods.kalman import KalmanSolution
 from previse.inference.simulation import shaped_draws, simulated_rows
-from previse.inference.solution import Solution
+from previse.inference.solution import Solution, require_room
 from previse.inference.summary import count_observed, heading, summarise
 from previse.language.distributions.lifetimes import Lifetime
 from previse.language.expressions import Expression
@@ -106,7 +106,9 @@ class Posterior:
     def draws(self, n: int | None = None, rng: Any = None) -> dict[str, Any]:
         """Joint draws of every quantity, with a leading axis of length `n` if that is given."""
         names, variables = list(self), self._solution.program.variables
-        drawn = self._solution.draw_nodes(names, 1 if n is None else whole_number(n, "n"), generator(rng))
+        count = 1 if n is None else whole_number(n, "n")
+        require_room(sum(size_of(variables[name].axes) for name in names), count)
+        drawn = self._solution.draw_nodes(names, count, generator(rng))
         shaped = {name: shaped_draws(variables[name], each) for name, each in zip(names, drawn, strict=True)}
         return (
             shaped

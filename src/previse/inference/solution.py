@@ -263,7 +263,7 @@ class Solution:
 
     def draw(self, contents: list[Any], sizes: list[int], count: int, rng: np.random.Generator) -> list[Array]:
         """Joint draws, each by element and draw."""
-        _require_room(max(sum(sizes), self.belief.width), count)
+        require_room(max(sum(sizes), self.belief.width), count)
         groups = [list(each.parameters.values()) if isinstance(each, Prediction) else [each] for each in contents]
         drawn = iter(self.belief.draw([self.distribution_of(each) for group in groups for each in group], count, rng))
         results = []
@@ -288,7 +288,7 @@ class Solution:
         sizes = [size_of(each.axes) for each in alone] + [
             each.size if isinstance(each, Term | np.ndarray) else 1 for each in contents[len(alone) :]
         ]
-        _require_room(sum(size_of(each.axes) for each in variables), count)
+        require_room(sum(size_of(each.axes) for each in variables), count)
         found = iter(self.draw(contents, sizes, count, rng))
         by_name = {each.node.name: next(found) for each in alone}
         for joint, own in zip(joints, terms, strict=True):
@@ -344,7 +344,7 @@ class Solution:
         return self.estimates(variable.node.name).errors is not None
 
 
-def _require_room(size: int, count: int) -> None:
+def require_room(size: int, count: int) -> None:
     if size * count > MOST_DRAWN:
         raise TooLargeError(f"{count:,} draws would hold more than {MOST_DRAWN:,} numbers. Ask for fewer at a time.")
 

@@ -4,6 +4,7 @@ when it is first asked for: by scaled products, or in logs if those could underf
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
@@ -69,10 +70,16 @@ class Hidden:
         given = (moves, self._sizes, self._which, self.logs, *span, backwards, keep)
         return markov.sweep(*given, out, work, _buffer(len(self.logs)), self._fixed), work
 
-    def _log_sweep(self, backwards: bool = False, best: bool = False) -> Array:
-        out, moves = np.empty(self._shape), np.ascontiguousarray(self._log_moves.mT if backwards else self._log_moves)
-        markov.log_sweep(moves, self._sizes, self._which, self.logs, backwards, best, out, self._work(), self._fixed)
+    def _log_sweep(self, backwards: bool = False, steps: int | None = None) -> Array:
+        """Of sums from end to end; or of maxima, for some `steps`."""
+        out = np.empty(self._shape)
+        moves = np.ascontiguousarray(self._log_moves.mT if backwards else self._log_moves)
+        span = (backwards, steps is not None, len(out) - 1 if steps is None else steps)
+        markov.log_sweep(moves, self._sizes, self._which, self.logs, *span, out, self._work(), self._fixed)
         return out
+
+    def _both_ways(self, work: Callable[[bool], Any]) -> list[Any]:
+        return in_parallel(work, [False, True]) if self.logs.size > 50_000 else [work(False), work(True)]
 
     @cached_property
     def _log_forward(self) -> Array:
@@ -101,9 +108,8 @@ class Hidden:
     def smoothed(self) -> Array:
         """The two sweeps start from opposite ends at once, and each joins the other's messages past the middle."""
         out, halves = np.empty(self._shape), (slice(self._shape[0] // 2), slice(self._shape[0] // 2, None))
-        each: Any = in_parallel if out.size > 50_000 else lambda work, tasks: list(map(work, tasks))
-        begun = each(lambda back: self._sweep(back, halves[back], markov.STORE, out), [False, True])
-        ended = each(lambda back: self._sweep(back, halves[not back], markov.JOIN, out, begun[back][1]), [False, True])
+        begun = self._both_ways(lambda back: self._sweep(back, halves[back], markov.STORE, out))
+        ended = self._both_ways(lambda back: self._sweep(back, halves[not back], markov.JOIN, out, begun[back][1]))
         if not np.isfinite(sum(total for total, _ in begun + ended)):
             return softmax(self._log_forward + self.logs.T + self._log_sweep(True), axis=1)
         self.__dict__.setdefault("log_evidence", begun[0][0] + ended[0][0])
@@ -121,20 +127,28 @@ class Hidden:
     def predicted(self) -> Array:
         return np.vstack([self._start, softmax(self._log_forward[1:], axis=1)])
 
-    def _trace(self, messages: Array, chances: Array) -> Array:
-        path, moves = np.empty(len(messages), np.int32), np.ascontiguousarray(self._log_moves.mT)
-        markov.trace_back(
-            moves, self._sizes, self._which, self.logs, messages, chances, path, self._work(), self._fixed
-        )
+    def _trace(self, messages: Array, chances: Array, backwards: bool, start: int, later: int, path: Array) -> Array:
+        moves = np.ascontiguousarray(self._log_moves if backwards else self._log_moves.mT)
+        given = (self._sizes, self._which, self.logs, messages, chances, backwards, start, later)
+        markov.trace_back(moves, *given, path, self._work(), self._fixed)
         return path
 
     @cached_property
     def best_path(self) -> Array:
-        return self._trace(self._log_sweep(best=True), np.zeros(0))
+        """Two sweeps meet in the middle, and the path is traced outwards from the best state there."""
+        length, middle = self._shape[0], self._shape[0] // 2
+        steps, path = (middle, length - 1 - middle), np.empty(length, np.int32)
+        messages = self._both_ways(lambda back: self._log_sweep(back, steps[back]))
+        path[middle] = best = int((messages[0][middle] + self.logs[:, middle] + messages[1][middle]).argmax())
+        self._both_ways(lambda back: self._trace(messages[back], np.zeros(0), back, middle + 2 * back - 1, best, path))
+        return path
 
     def draw(self, count: int, rng: np.random.Generator) -> Array:
         """Joint states by time and draw."""
-        return np.column_stack([self._trace(self._log_forward, rng.random(self._shape[0])) for _ in range(count)])
+        paths = np.empty((count, self._shape[0]), np.int32)
+        for path in paths:
+            self._trace(self._log_forward, rng.random(len(path)), False, len(path) - 1, -1, path)
+        return paths.T
 
 
 def stepped(chances: Array, moves: Array, sizes: Array) -> Array:

@@ -128,15 +128,15 @@ def sweep(
 
 @kernel
 def log_sweep(
-    moves: Array, sizes: Array, which: Array, logs: Array, backwards: bool, best: bool, out: Array, work: Array,
-    fixed: tuple[int, ...],
+    moves: Array, sizes: Array, which: Array, logs: Array, backwards: bool, best: bool, steps: int, out: Array,
+    work: Array, fixed: tuple[int, ...],
 ) -> None:  # fmt: skip
-    """The same in logs, which are by state and time. With `best`, it takes maxima in place of sums."""
+    """The same in logs, for `steps` from one end. With `best`, it takes maxima in place of sums."""
     count, length = len(fixed) if len(fixed) else len(logs), len(out)
     t, rows = length - 1 if backwards else 0, moves.reshape(-1, moves.shape[3])
     for s in range(count):
         out[t, s] = 0.0
-    for _ in range(length - 1):
+    for _ in range(steps):
         for s in range(count):
             work[0, s] = out[t, s] + logs[s, t]
         kind, t = which[t if backwards else t + 1] if len(which) else 0, t - 1 if backwards else t + 1
@@ -150,13 +150,16 @@ def log_sweep(
 
 @kernel
 def trace_back(
-    moves: Array, sizes: Array, which: Array, logs: Array, messages: Array, chances: Array, path: Array, work: Array,
-    fixed: tuple[int, ...],
+    moves: Array, sizes: Array, which: Array, logs: Array, messages: Array, chances: Array, backwards: bool,
+    start: int, later: int, path: Array, work: Array, fixed: tuple[int, ...],
 ) -> None:  # fmt: skip
-    """The best path, or with `chances` a drawn one, from forward messages. All are logs; `moves` are transposed."""
-    count, later = len(fixed) if len(fixed) else len(logs), -1
-    for t in range(len(path) - 1, -1, -1):
-        kind = which[t + 1] if len(which) and later >= 0 else 0
+    """The best path, or with `chances` a drawn one, from `start` to where the sweep of the messages began.
+
+    `later` is the state just beyond `start`, or −1. All are logs, and `moves` are the transpose of that sweep's.
+    """
+    count = len(fixed) if len(fixed) else len(logs)
+    for t in range(start, len(path) if backwards else -1, 1 if backwards else -1):
+        kind = which[t if backwards else t + 1] if len(which) and later >= 0 else 0
         for s in range(count):
             work[0, s] = messages[t, s] + logs[s, t]
         if later >= 0 and (len(fixed) or len(sizes) == 1):

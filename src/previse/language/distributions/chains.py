@@ -100,6 +100,8 @@ class MarkovChain(Chain, Tabulated):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if type(self.states) is int and 0 < self.states <= MOST_STATES:
+        if type(self.states) is int:
+            if not 0 < self.states <= MOST_STATES:
+                raise ModelError(f"a count of states is from 1 to {MOST_STATES:,}, not {self.states:,}. Correct it.")
             object.__setattr__(self, "states", list(range(self.states)))
         self._require_states()
