@@ -25,6 +25,6 @@ def report(workload, ours, peer, theirs, target):
     """A row of the scoreboard."""
     print(
         f"| {workload} | {ours.first:.3g} | {ours.warm:.3g} | {peer} | {theirs.warm:.3g} | "
-        f"{theirs.warm / ours.warm:.3g}× | {target} |",
+        f"{float(f'{theirs.warm / ours.warm:.3g}'):g}× | {target} |",
         flush=True,
     )
