@@ -14,7 +14,7 @@ from previse.engines.marginals.mixing import interpolated_scores, mixed_quantile
 from previse.engines.threads import chunks
 from previse.inference.binding.values import size_of
 from previse.inference.building.program import Prediction, Variable
-from previse.inference.solution import Solution
+from previse.inference.solution import Solution, drawn_quantiles
 from previse.results.estimates import Estimates
 from previse.results.plan import Plan
 
@@ -118,14 +118,16 @@ class Mixture(Solution):
         return mixed_quantiles(interpolated_scores(scores, table), self.weights, chances, own)
 
     def _of_draws(self, name: str, elements: Array, chances: Array) -> Array:
-        """Each part has its share of the draws, so that their weights add no error."""
-        count = int(np.clip(2**24 // size_of(self.program.variables[name].axes), 1000, 40_000))
-        place = np.searchsorted(self.weights.cumsum(), (np.arange(count) + 0.5) / count * self.weights.sum())
         self.require_answer(name, elements)
-        draws = self.draw_within(place, [name], np.random.default_rng(0))[0][elements]
         seen = self.program.variables[name].observed
-        draws = draws if seen is None else np.where(np.isnan(seen[elements, None]), draws, seen[elements, None])
-        return np.quantile(draws, chances, axis=1, method="inverted_cdf").T
+
+        def draw(count: int, rng: np.random.Generator) -> Array:
+            """Each part has its share of the draws, so that their weights add no error."""
+            place = np.searchsorted(self.weights.cumsum(), (np.arange(count) + 0.5) / count * self.weights.sum())
+            draws = self.draw_within(place, [name], rng)[0][elements]
+            return draws if seen is None else np.where(np.isnan(seen[elements, None]), draws, seen[elements, None])
+
+        return drawn_quantiles(draw, size_of(self.program.variables[name].axes), chances)
 
     def is_normal(self, name: str) -> bool:
         return False

@@ -227,9 +227,8 @@ class Solution:
         content = pick(content, np.flatnonzero(at))
         with located(name):
             if isinstance(content, Prediction) and at.any():
-                count = int(np.clip(2**24 // at.sum(), 1000, 40_000))
-                draws = self.draw([content], [int(at.sum())], count, np.random.default_rng(0))[0]
-                result[at] = np.quantile(draws, chances, axis=1, method="inverted_cdf").T
+                size = int(at.sum())
+                result[at] = drawn_quantiles(lambda *how: self.draw([content], [size], *how)[0], size, chances)
             elif at.any():
                 result[at] = (
                     self.belief.quantiles(self.distribution_of(content), chances)
@@ -347,6 +346,12 @@ class Solution:
 def require_room(size: int, count: int) -> None:
     if size * count > MOST_DRAWN:
         raise TooLargeError(f"{count:,} draws would hold more than {MOST_DRAWN:,} numbers. Ask for fewer at a time.")
+
+
+def drawn_quantiles(draw: Callable[[int, np.random.Generator], Array], size: int, chances: Array) -> Array:
+    """By element and chance, from as many draws of `size` elements as fit comfortably in memory."""
+    draws = draw(int(np.clip(2**24 // size, 1000, 40_000)), np.random.default_rng(0))
+    return np.quantile(draws, chances, axis=1, method="inverted_cdf").T
 
 
 def pick(content: Any, elements: Array) -> Any:
