@@ -95,10 +95,17 @@ def scale_rows(rows: Rows, factors: Array | float) -> Rows:
     return scaled
 
 
+def starts_of(sizes: Any) -> Array:
+    """Where each of some runs of these sizes begins, end to end, and last where they finish."""
+    starts = np.zeros(len(sizes) + 1, np.int64)
+    np.cumsum(sizes, dtype=np.int64, out=starts[1:])
+    return starts
+
+
 def spans(starts: Array, stops: Array) -> tuple[Array, Array]:
     """The ranges `starts[k]:stops[k]` end to end, and where each begins in that list."""
     lengths = stops - starts
-    bounds = np.concatenate([[0], np.cumsum(lengths)])
+    bounds = starts_of(lengths)
     return np.repeat(starts - bounds[:-1], lengths) + np.arange(bounds[-1]), bounds
 
 

@@ -28,7 +28,7 @@ def as_network(cases: Cases) -> Posteriors | None:
             clashing |= (codes >= 0) & (states >= 0) & (codes != states)
             np.maximum(states, codes, out=states)
     raise_all(errors)
-    plan = entered.network.plan(fixed.min(axis=0) >= 0)
+    plan = entered.network.plan(fixed.min(axis=0) >= 0, table.size)
     found = propagate(plan, entered.values, fixed)
     found.log_totals[clashing], found.answers[clashing] = -np.inf, np.nan
     kept = {

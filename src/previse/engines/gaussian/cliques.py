@@ -15,14 +15,11 @@ import numpy as np
 
 from previse.engines.arrays import Array
 from previse.engines.graphs.junction_tree import JunctionTree
-from previse.engines.native.compiler import helper, kernel
+from previse.engines.native.compiler import helper, kernel, unsigned
 from previse.engines.native.lapack import LEFT, LOWER, PLAIN, RIGHT, TRANSPOSED, gemm, symm, syrk, trsm
 
 #: Columns that plain loops take at a time, and the widest clique that they take whole.
 BLOCK, _SMALL = 24, 12
-
-# Unsigned indices spare every access a test for a negative index.
-_at = np.uint64
 
 
 class Messages(NamedTuple):
@@ -47,7 +44,7 @@ def _sizes(tree: JunctionTree, clique: int) -> tuple[int, int]:
 @helper
 def _copy(target: Array, to: int, source: Array, start: int, count: int) -> None:
     for i in range(count):
-        target[_at(to + i)] = source[_at(start + i)]
+        target[unsigned(to + i)] = source[unsigned(start + i)]
 
 
 @helper
@@ -57,7 +54,7 @@ def _absorb_rows(tree: JunctionTree, clique: int, potentials: Potentials, front:
             i, weighted = tree.in_clique[a], potentials.weights[row] * tree.values[a]
             for b in range(tree.entry_start[row], a):
                 j = tree.in_clique[b]
-                front[_at(j * size + i if j < i else i * size + j)] += weighted * tree.values[b]
+                front[unsigned(j * size + i if j < i else i * size + j)] += weighted * tree.values[b]
 
 
 @helper
@@ -65,26 +62,28 @@ def _absorb_message(tree: JunctionTree, child: int, messages: Messages, front: A
     places, start = tree.separator_start[child], messages.start[child]
     shared = tree.separator_start[child + 1] - places
     for j in range(shared):
-        column = tree.in_parent[_at(places + j)] * size
+        column = tree.in_parent[unsigned(places + j)] * size
         for i in range(j, shared):
-            front[_at(column + tree.in_parent[_at(places + i)])] += messages.values[_at(start + j * shared + i)]
+            front[unsigned(column + tree.in_parent[unsigned(places + i)])] += messages.values[
+                unsigned(start + j * shared + i)
+            ]
 
 
 @helper
 def _eliminate(front: Array, size: int, first: int, last: int, end: int, floor: Array, pivots: Array) -> None:
     """Eliminate columns `first:last` within the square that stops at `end`."""
     for j in range(first, last):
-        pivot = front[_at(j * size + j)]
+        pivot = front[unsigned(j * size + j)]
         pivots[j] = pivot
         root = np.sqrt(pivot) if pivot > floor[j] else np.inf
-        front[_at(j * size + j)] = root
+        front[unsigned(j * size + j)] = root
         inverse = 1.0 / root
         for i in range(j + 1, end):
-            front[_at(j * size + i)] *= inverse
+            front[unsigned(j * size + i)] *= inverse
         for k in range(j + 1, end):
-            factor = front[_at(j * size + k)]
+            factor = front[unsigned(j * size + k)]
             for i in range(k, end):
-                front[_at(k * size + i)] -= factor * front[_at(j * size + i)]
+                front[unsigned(k * size + i)] -= factor * front[unsigned(j * size + i)]
 
 
 @helper
@@ -115,9 +114,9 @@ def collect(
         own, shared = _sizes(tree, clique)
         first, size = tree.own_start[clique], own + shared
         for i in range(size * size):
-            front[_at(i)] = 0.0
+            front[unsigned(i)] = 0.0
         for j in range(own):
-            front[_at(j * size + j)] = potentials.diagonal[first + j]
+            front[unsigned(j * size + j)] = potentials.diagonal[first + j]
         _absorb_rows(tree, clique, potentials, front, size)
         child = tree.eldest[clique]
         while child >= 0:
@@ -139,18 +138,18 @@ def collect(
 def _invert(panel: Array, front: Array, size: int, first: int, last: int, end: int) -> None:
     """The formulae above a column at a time, within the square that stops at `end`. Fills both triangles."""
     for j in range(last - 1, first - 1, -1):
-        inverse = 1.0 / panel[_at(j * size + j)]
+        inverse = 1.0 / panel[unsigned(j * size + j)]
         diagonal = inverse
         for k in range(j + 1, end):
             total = 0.0
             for i in range(j + 1, end):
-                total += front[_at(k * size + i)] * panel[_at(j * size + i)]
+                total += front[unsigned(k * size + i)] * panel[unsigned(j * size + i)]
             total *= -inverse
-            front[_at(j * size + k)] = total
-            diagonal -= total * panel[_at(j * size + k)]
+            front[unsigned(j * size + k)] = total
+            diagonal -= total * panel[unsigned(j * size + k)]
         for k in range(j + 1, end):
-            front[_at(k * size + j)] = front[_at(j * size + k)]
-        front[_at(j * size + j)] = diagonal * inverse
+            front[unsigned(k * size + j)] = front[unsigned(j * size + k)]
+        front[unsigned(j * size + j)] = diagonal * inverse
 
 
 @helper
@@ -159,7 +158,7 @@ def _invert_clique(panel: Array, front: Array, size: int, own: int, spare: Array
     if small:
         for j in range(own, size):
             for i in range(j + 1, size):
-                front[_at(i * size + j)] = front[_at(j * size + i)]
+                front[unsigned(i * size + j)] = front[unsigned(j * size + i)]
     width = 2 * BLOCK if size > 40 * BLOCK else BLOCK
     for first in range((own - 1) // width * width, -1, -width):
         last = first + width if first + width < own else own
@@ -180,9 +179,11 @@ def _send_down(tree: JunctionTree, child: int, messages: Messages, front: Array,
     places, start = tree.separator_start[child], messages.start[child]
     shared = tree.separator_start[child + 1] - places
     for j in range(shared):
-        column = tree.in_parent[_at(places + j)] * size
+        column = tree.in_parent[unsigned(places + j)] * size
         for i in range(j, shared):
-            messages.values[_at(start + j * shared + i)] = front[_at(column + tree.in_parent[_at(places + i)])]
+            messages.values[unsigned(start + j * shared + i)] = front[
+                unsigned(column + tree.in_parent[unsigned(places + i)])
+            ]
 
 
 @kernel
@@ -204,7 +205,7 @@ def distribute(
             )
         _invert_clique(factor[tree.panel_start[clique] :], front, size, own, spare)
         for j in range(own):
-            variances[tree.own_start[clique] + j] = front[_at(j * size + j)]
+            variances[tree.own_start[clique] + j] = front[unsigned(j * size + j)]
         if len(covariance):
             _copy(covariance, tree.panel_start[clique], front, 0, own * size)
         child = tree.eldest[clique]
@@ -275,21 +276,21 @@ def solve_one(tree: JunctionTree, factor: Array, x: Array, local: Array, transpo
         own, shared = _sizes(tree, clique)
         size, panel = own + shared, tree.panel_start[clique]
         for i in range(size):
-            local[_at(i)] = x[_at(_position(tree, clique, own, i))]
+            local[unsigned(i)] = x[unsigned(_position(tree, clique, own, i))]
         if transposed:
             for j in range(own - 1, -1, -1):
                 total = 0.0
                 for i in range(j + 1, size):
-                    total += factor[_at(panel + j * size + i)] * local[_at(i)]
-                local[_at(j)] = (local[_at(j)] - total) / factor[_at(panel + j * size + j)]
+                    total += factor[unsigned(panel + j * size + i)] * local[unsigned(i)]
+                local[unsigned(j)] = (local[unsigned(j)] - total) / factor[unsigned(panel + j * size + j)]
         else:
             for j in range(own):
-                solved = local[_at(j)] / factor[_at(panel + j * size + j)]
-                local[_at(j)] = solved
+                solved = local[unsigned(j)] / factor[unsigned(panel + j * size + j)]
+                local[unsigned(j)] = solved
                 for i in range(j + 1, size):
-                    local[_at(i)] -= solved * factor[_at(panel + j * size + i)]
+                    local[unsigned(i)] -= solved * factor[unsigned(panel + j * size + i)]
         for i in range(own if transposed else size):
-            x[_at(_position(tree, clique, own, i))] = local[_at(i)]
+            x[unsigned(_position(tree, clique, own, i))] = local[unsigned(i)]
 
 
 @kernel
@@ -319,6 +320,6 @@ def sum_diagonal(starts: Array, columns: Array, values: Array, weights: Array, s
     """For each variable, the sums of weight·value² and of its absolute value."""
     for row in range(len(weights)):
         for entry in range(starts[row], starts[row + 1]):
-            share = weights[row] * values[_at(entry)] * values[_at(entry)]
-            sums[_at(columns[_at(entry)]), 0] += share
-            sums[_at(columns[_at(entry)]), 1] += abs(share)
+            share = weights[row] * values[unsigned(entry)] * values[unsigned(entry)]
+            sums[unsigned(columns[unsigned(entry)]), 0] += share
+            sums[unsigned(columns[unsigned(entry)]), 1] += abs(share)

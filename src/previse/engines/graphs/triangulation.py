@@ -32,7 +32,7 @@ def triangulate(scopes: Rows, states: Array) -> Array:
         return _eliminate(joined, logs, number % 3, noise, np.empty(size), scratch, order), order
 
     tried = [attempt(0)]
-    while len(tried) < 200 and min(cost for cost, _ in tried) > 1500 * size * len(tried):
+    while len(tried) < 200 and min(cost for cost, _ in tried) > 4000 * size * len(tried):
         tried += in_parallel(attempt, range(len(tried), len(tried) + 2))
     return min(tried, key=lambda each: each[0])[1]
 

@@ -7,8 +7,9 @@ from functools import cached_property
 import numpy as np
 
 from previse.engines.arrays import Array
-from previse.engines.discrete.network import Network, make_plan
-from previse.engines.discrete.propagation import choose_states, propagate
+from previse.engines.discrete.network import Network
+from previse.engines.discrete.planning import make_plan
+from previse.engines.discrete.propagation import best_states, draw_states, propagate
 from previse.errors import ImpossibleEvidenceError, listing
 from previse.inference.discrete.findings import Finding
 from previse.inference.discrete.tables import States, Tables
@@ -57,8 +58,7 @@ class Entered:
             raise self._impossible()
 
     def place(self, node: States) -> slice:
-        starts = self.plan.layout.answer_start
-        return slice(starts[node.variable] - starts[0], starts[node.variable + 1] - starts[0])
+        return slice(*self.plan.answer_start[node.variable : node.variable + 2])
 
     def probs(self, node: States) -> Array:
         return self.marginals[self.place(node)]
@@ -69,16 +69,17 @@ class Entered:
         return 0.0 if self.tables.is_normalised else Entered(self.tables, []).log_total
 
     def joint(self, variables: list[int]) -> Array:
-        plan, shape = make_plan(self.network, self.fixed >= 0, (tuple(variables),)), self.network.states[variables]
+        plan = make_plan(self.network.states, self.network.scopes, self.fixed >= 0, tuple(variables))
+        shape = self.network.states[variables]
         return propagate(plan, self.values, self.fixed[None]).answers[0, -int(shape.prod()) :].reshape(shape)
 
     def most_probable(self) -> tuple[float, Array]:
-        log_product, states = choose_states(self.plan, self.values, self.fixed, None)
-        return log_product + self._log_scale, states[0]
+        log_product, states = best_states(self.plan, self.values, self.fixed)
+        return log_product + self._log_scale, states
 
     def draw(self, count: int, rng: np.random.Generator) -> Array:
         """States by draw and variable."""
-        return choose_states(self.plan, self.values, self.fixed, rng.random((count, len(self.fixed))))[1]
+        return draw_states(self.plan, self.values, self.fixed, count, rng)
 
     def _impossible(self) -> ImpossibleEvidenceError:
         """Names findings that are impossible together, none of which can be left out."""
