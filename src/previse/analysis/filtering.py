@@ -9,8 +9,7 @@ from typing import Any
 import numpy as np
 
 from previse.engines.arrays import Array
-from previse.engines.chains.kalman import Outputs
-from previse.engines.chains.linear import run_series
+from previse.engines.chains.layout import Outputs
 from previse.engines.terms.traversal import take
 from previse.errors import ModelError, TooLargeError
 from previse.inference.binding.timeline import Timeline
@@ -38,7 +37,7 @@ def linear_stages(program: Program, name: str) -> dict[str, tuple[Array, Array]]
     """What is not yet determined has no mean, and an infinite variance."""
     space = as_state_space(program)
     if space is not None:
-        return kernel_stages(space, run_series(space.system, space.values[None], space.start, "filtered")[0], name)
+        return kernel_stages(space, space.run("filtered")[0], name)
     timeline = next(
         each.timeline for each in program.assembly.chains if each.name in (name, name.removesuffix(".slope"))
     )
@@ -83,7 +82,7 @@ def innovations(program: Program, name: str) -> Array:
     own = [k for k, each in enumerate(program.readings) if each.node.name == name]
     if space is None or not own:
         raise ModelError(f"{name} has no innovations. Those are of observed normal readings on linear chains alone.")
-    out = run_series(space.system, space.values[None], space.start, "filtered")[0]
+    out = space.run("filtered")[0]
     found = np.full(size_of(program.variables[name].axes), np.nan)
     found[program.readings[own[0]].elements] = out.innovations[0, space.spans[own[0]]]
     return found

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from previse.engines.arrays import Rows, make_rows, unit_rows
-from previse.engines.chains.linear import run_series, state_root
+from previse.engines.chains.linear import state_root
 from previse.engines.gaussian.block import Potential
 from previse.engines.kinematics.components import renumber
 from previse.engines.terms.term import Linear, Term
@@ -117,7 +117,7 @@ def _present(solution: Solution, program: Program) -> tuple[list[Solved], Callab
         program.assembly.width = solution.belief.width
         return solution.solved, solution.distribution_of
     space = solution.space
-    state = run_series(space.system, space.values[None], space.start, "evidence")[1]
+    state = space.run("evidence")[1]
     root, size = Rows(state_root(state)), len(state.cov)
     scratch = Assembly()
     scratch.prior.normal(scratch.latents(root.shape[1]), 1.0)

@@ -15,7 +15,7 @@ from previse.analysis.planned import as_rows
 from previse.api.quantity import labels_of
 from previse.api.tracks import Chances, Track
 from previse.engines.arrays import entry_rows
-from previse.engines.chains.kalman import CONTRADICTED, State
+from previse.engines.chains.layout import CONTRADICTED, State
 from previse.engines.chains.linear import run_series, state_root
 from previse.engines.terms.term import Linear
 from previse.errors import DataError, ImpossibleEvidenceError, ModelError, listing, suggestion

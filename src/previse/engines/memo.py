@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from hashlib import blake2b
 from typing import Any, TypeVar
 
 import numpy as np
@@ -13,12 +12,14 @@ import numpy as np
 from previse.engines.arrays import Array
 
 Result = TypeVar("Result")
-_STORE: ContextVar[dict[bytes, Any] | None] = ContextVar("store", default=None)
+#: Each result, after its name and the arrays that determine it.
+Store = list[tuple[str, list[Array], Any]]
+_STORE: ContextVar[Store | None] = ContextVar("store", default=None)
 _MOST_KEPT = 16
 
 
 @contextmanager
-def remembering(store: dict[bytes, Any]) -> Iterator[None]:
+def remembering(store: Store) -> Iterator[None]:
     token = _STORE.set(store)
     try:
         yield
@@ -30,10 +31,10 @@ def remembered(name: str, arrays: list[Array], compute: Callable[[], Result]) ->
     """`arrays` must determine the result."""
     if (store := _STORE.get()) is None:
         return compute()
-    digest = blake2b(f"{name} {[each.shape for each in arrays]}".encode())
-    for each in arrays:
-        digest.update(np.ascontiguousarray(each).data)
-    if (key := digest.digest()) in store:
-        return store[key]
+    for known, given, result in store:
+        if known == name and all(map(np.array_equal, given, arrays)):
+            return result
     found = compute()
-    return store.setdefault(key, found) if len(store) < _MOST_KEPT else found
+    if len(store) < _MOST_KEPT:
+        store.append((name, [each.copy() for each in arrays], found))
+    return found

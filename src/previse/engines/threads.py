@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import os
 import threading
+from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from functools import cache
 from typing import Any, TypeVar
 
@@ -42,15 +43,34 @@ def serial_blas() -> AbstractContextManager[Any]:
 
 
 def in_parallel(work: Callable[[Task], Result], tasks: Sequence[Task]) -> list[Result]:
+    """The caller works too, so short tasks never wait for a thread to wake. The earliest task's error is raised."""
     if len(tasks) <= 1 or getattr(_worker, "inside", False):
         return [work(task) for task in tasks]
-    settings = np.geterr()
+    settings, waiting = np.geterr(), deque(range(len(tasks)))
+    results: dict[int, Result] = {}
+    errors: dict[int, BaseException] = {}
 
-    def as_caller(task: Task) -> Result:
-        with np.errstate(**settings):
-            return work(task)
+    def take_turns() -> None:
+        with np.errstate(**settings), suppress(IndexError):
+            while not errors:
+                number = waiting.popleft()
+                try:
+                    results[number] = work(tasks[number])
+                except BaseException as error:
+                    errors[number] = error
 
-    return list(_pool(os.getpid()).map(as_caller, tasks))
+    helpers = [submit(take_turns) for _ in range(min(thread_count(), len(tasks)) - 1)]
+    _worker.inside = True
+    try:
+        take_turns()
+    finally:
+        _worker.inside = False
+    for helper in helpers:
+        if not helper.cancel():
+            helper.result()
+    if errors:
+        raise errors[min(errors)]
+    return [results[number] for number in range(len(tasks))]
 
 
 def submit(work: Callable[..., Result], *arguments: Any) -> Future[Result]:

@@ -53,9 +53,18 @@ class Mixture(Solution):
     def log_evidence_se(self) -> float:
         return float(np.linalg.norm(self.weights * [each.log_evidence_se for each in self.parts]))
 
+    def _by_part(self, name: str, elements: Array | slice | None = None) -> list[Estimates]:
+        """Each part's estimates, having refused if any of these elements has no answer there."""
+        return [
+            each.estimates(name) if elements is None else each.require_answer(name, elements) for each in self.parts
+        ]
+
+    def _is_normal_in_each(self, name: str) -> bool:
+        return all(each.is_normal(name) for each in self.parts)
+
     def estimates(self, name: str) -> Estimates:
         if name not in self._estimates:
-            self._estimates[name] = self._mix([each.estimates(name) for each in self.parts]).frozen()
+            self._estimates[name] = self._mix(self._by_part(name)).frozen()
         return self._estimates[name]
 
     def _mix(self, found: list[Estimates]) -> Estimates:
@@ -78,8 +87,7 @@ class Mixture(Solution):
         return replace(mixed, errors=np.sqrt(squares))
 
     def require_answer(self, name: str, elements: Array | slice = slice(None)) -> Estimates:
-        for each in self.parts:
-            each.require_answer(name, elements)
+        self._by_part(name, elements)
         return self.estimates(name)
 
     def gaps(self, picks: list[tuple[str, Array]]) -> Array:
@@ -102,7 +110,7 @@ class Mixture(Solution):
         return self.weights @ np.array([each[0] for each in found]), np.logical_or.reduce([each[1] for each in found])
 
     def _of_normals(self, name: str, elements: Array, chances: Array) -> Array:
-        found = [each.require_answer(name, elements) for each in self.parts]
+        found = self._by_part(name, elements)
         means = np.array([each.mean[elements, None] for each in found])
         sds = np.sqrt([each.variance[elements, None] for each in found])
 
@@ -133,7 +141,7 @@ class Mixture(Solution):
         return False
 
     def quantiles(self, name: str, elements: Array, chances: Array) -> Array:
-        if all(each.is_normal(name) for each in self.parts):
+        if self._is_normal_in_each(name):
             return self._of_normals(name, elements, chances)
         if isinstance(self.program.variables[name].content, Prediction):
             return self._of_draws(name, elements, chances)

@@ -128,13 +128,17 @@ class Graph:
         return [name for name in dict.fromkeys(names) if not self.is_derived(name)]
 
     @cached_property
+    def calls(self) -> list[Expression]:
+        return [each for each in self._expressions if each.kind == "call"]
+
+    @cached_property
     def chains(self) -> set[str]:
         return {name for name, node in self.nodes.items() if isinstance(node.definition, Chain)}
 
     @cached_property
     def tabulated(self) -> set[str]:
         names = {name for name, node in self.nodes.items() if isinstance(node.definition, Tabulated)}
-        for switch in (each for each in self._expressions if each.kind == "call" and each.name == "Switch"):
+        for switch in (each for each in self.calls if each.name == "Switch"):
             if not names:
                 raise ModelError("a Switch goes by a discrete node, and this model has none. Define one with Discrete.")
             for each in names_in(switch.arguments[0]):

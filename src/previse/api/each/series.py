@@ -12,7 +12,7 @@ from previse.analysis.filtering import kernel_stages
 from previse.api.each.cases import Cases
 from previse.api.each.results import FAILED, NO_DATA, OK, Kept, Posteriors, stack
 from previse.api.quantity import labels_of
-from previse.engines.chains.kalman import FINE, Outputs
+from previse.engines.chains.layout import FINE, Outputs
 from previse.engines.chains.linear import run_series
 from previse.engines.terms.term import Linear
 from previse.errors import PreviseError, UnidentifiedError

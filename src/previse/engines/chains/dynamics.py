@@ -12,7 +12,10 @@ from previse.engines.arrays import Array, distinct_tuples
 
 @dataclass(frozen=True)
 class Dynamics:
-    """Steps of a few kinds. `which` gives the kind of the step into each time, and is None if there is one."""
+    """Steps of a few kinds. `which` gives the kind of the step into each time, and is None if there is one.
+
+    The arrays of real numbers may have a first axis for cases.
+    """
 
     transitions: Array
     noises: Array
@@ -27,7 +30,7 @@ class Dynamics:
 
     @property
     def size(self) -> int:
-        return len(self.start_mean)
+        return int(self.start_mean.shape[-1])
 
     def kinds(self, length: int) -> Array:
         return np.zeros(length, np.int32) if self.which is None else self.which
@@ -52,11 +55,16 @@ def through_gaps(transitions: Array, noises: Array, gaps: Array) -> tuple[Array,
     return total[0], (total[1] + total[1].mT) / 2, total[2]
 
 
-def stationary_cov(transition: Array, noise: Array) -> Array | None:
-    if abs(np.linalg.eigvals(transition)).max() >= 1 - 1e-12:
-        return None
-    cov = linalg.solve_discrete_lyapunov(transition, noise)
-    return (cov + cov.T) / 2
+def stationary_cov(transitions: Array, noises: Array) -> Array:
+    """For each of some steps: the V for which V = A·V·A′ + Q, or NaN if the chain does not settle to one."""
+    is_stable, size = abs(np.linalg.eigvals(transitions)).max(axis=-1) < 1 - 1e-12, transitions.shape[-1]
+    transitions, noises = np.broadcast_arrays(transitions * is_stable[..., None, None], noises)
+    if size < 10:
+        both = np.einsum("...ij,...kl->...ikjl", transitions, transitions).reshape(-1, size**2, size**2)
+        cov = np.linalg.solve(np.eye(size**2) - both, noises.reshape(-1, size**2, 1)).reshape(noises.shape)
+    else:
+        cov = np.vectorize(linalg.solve_discrete_lyapunov, signature="(n,n),(n,n)->(n,n)")(transitions, noises)
+    return np.where(is_stable[..., None, None], (cov + cov.mT) / 2, np.nan)
 
 
 def side_by_side(parts: list[Dynamics], length: int) -> Dynamics:

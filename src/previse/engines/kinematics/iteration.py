@@ -22,6 +22,7 @@ from previse.engines.quadrature.tensor import MOST_DIMENSIONS
 #: The largest gap between conditioned and Gaussian moments, in sds, at which sweeps stop.
 TOLERANCE = 2e-4
 _MOST_SWEEPS, _LEAST_STEP = 400, 1e-4
+UNKNOWN_LEVERAGE = 1e6
 
 
 @dataclass(frozen=True)
@@ -65,6 +66,8 @@ class Iteration:
     state: State
     sweeps: int
     converged: bool
+    #: How far the last sweep moved the answer, for each unit of the worst residual.
+    leverage: float = UNKNOWN_LEVERAGE
 
 
 def state_of(plan: BlockPlan, projection: Projection, increments: list[Increment]) -> State | None:
@@ -107,14 +110,14 @@ def _first_increment(group: Sources) -> Increment:
     return Increment(weight[:, None], centre, slope)
 
 
-def iterate(plan: BlockPlan, state: State) -> Iteration:
+def iterate(plan: BlockPlan, state: State, leverage: float = UNKNOWN_LEVERAGE) -> Iteration:
     """Many small residuals can add up to a large move, so stopping also needs the last move to foretell a small one."""
-    step, previous, leverage = 1.0, None, 1e6
+    step, previous = 1.0, None
     for sweep in range(1, _MOST_SWEEPS + 1):
         residuals = state.residuals
         worst = abs(residuals).max()
         if worst < TOLERANCE and worst * leverage < 2 * TOLERANCE:
-            return Iteration(state, sweep, True)
+            return Iteration(state, sweep, True, leverage)
         if previous is not None:
             reversed_ = (residuals * previous).sum() < 0 and (residuals**2).sum() > 0.25 * (previous**2).sum()
             step = step / 2 if reversed_ else min(1.0, 1.2 * step)

@@ -15,7 +15,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic, models, register_model
 
 from previse.engines.arrays import Array
-from previse.engines.native.compiler import helper
+from previse.engines.native.compiler import helper, subroutine, unsigned
 
 _VECTOR, _INDEX = ir.VectorType(ir.DoubleType(), 4), ir.IntType(32)
 
@@ -122,6 +122,16 @@ def add(out: Array, i: int, weight: float, rows: Array, m: int, width: int) -> N
 
 
 @helper
+def add_two(out: Array, i: int, one: float, other: float, rows: Array, m: int, k: int, width: int) -> None:
+    """out[i] += one·rows[m] + other·rows[k]."""
+    if width == 1:
+        out[i, 0] += one * rows[m, 0] + other * rows[k, 0]
+    for q in range(width // 4):
+        first = times_plus(four(one), load(rows, m, 4 * q), load(out, i, 4 * q))
+        store(out, i, 4 * q, times_plus(four(other), load(rows, k, 4 * q), first))
+
+
+@helper
 def clear(out: Array, i: int, width: int) -> None:
     if width == 1:
         out[i, 0] = 0.0
@@ -139,45 +149,61 @@ def dot(left: Array, i: int, right: Array, j: int, width: int) -> float:
     return total(sums)
 
 
-@helper
-def combine(out: Array, i: int, weights: Array, k: int, rows: Array, first: int, count: int, width: int) -> None:
-    """out[i] = Σ weights[k, m]·rows[first + m], sixteen numbers at a time where it can."""
-    if width == 1:
-        out[i, 0] = weights[k, 0] * rows[first, 0]
-    for block in range(width // 16):
-        a = b = c = d = four(0.0)
-        j = 16 * block
-        for m in range(count):
-            weight, row = four(weights[k, m]), first + m
-            a, b = times_plus(weight, load(rows, row, j), a), times_plus(weight, load(rows, row, j + 4), b)
-            c, d = times_plus(weight, load(rows, row, j + 8), c), times_plus(weight, load(rows, row, j + 12), d)
-        store(out, i, j, a)
-        store(out, i, j + 4, b)
-        store(out, i, j + 8, c)
-        store(out, i, j + 12, d)
-    for q in range(width // 16 * 4, width // 4):
-        a = four(0.0)
-        for m in range(count):
-            a = times_plus(four(weights[k, m]), load(rows, first + m, 4 * q), a)
-        store(out, i, 4 * q, a)
+def _combiner(join: Any, nothing: float) -> Any:
+    @helper
+    def combiner(out: Array, i: int, weights: Array, k: int, rows: Array, first: int, count: int, width: int) -> None:
+        """Sixteen numbers at a time where it can."""
+        if width == 1:
+            out[i, 0] = weights[k, 0] * rows[first, 0]
+        for block in range(width // 16):
+            a = b = c = d = four(nothing)
+            j = 16 * block
+            for m in range(count):
+                weight, row = four(weights[k, m]), first + m
+                a, b = join(weight, load(rows, row, j), a), join(weight, load(rows, row, j + 4), b)
+                c, d = join(weight, load(rows, row, j + 8), c), join(weight, load(rows, row, j + 12), d)
+            store(out, i, j, a)
+            store(out, i, j + 4, b)
+            store(out, i, j + 8, c)
+            store(out, i, j + 12, d)
+        for q in range(width // 16 * 4, width // 4):
+            a = four(nothing)
+            for m in range(count):
+                a = join(four(weights[k, m]), load(rows, first + m, 4 * q), a)
+            store(out, i, 4 * q, a)
+
+    return combiner
+
+
+#: out[i] = Σ weights[k, m]·rows[first + m]; and, for rows of four or more, the largest sum in its place.
+combine, best_of = _combiner(times_plus, 0.0), _combiner(plus_or_more, -np.inf)
 
 
 @helper
-def best_of(out: Array, i: int, values: Array, k: int, rows: Array, first: int, count: int, width: int) -> None:
-    """As `combine`, with the largest sum in place of the sum of products."""
-    for block in range(width // 16):
-        a = b = c = d = four(-np.inf)
-        j = 16 * block
-        for m in range(count):
-            value, row = four(values[k, m]), first + m
-            a, b = plus_or_more(value, load(rows, row, j), a), plus_or_more(value, load(rows, row, j + 4), b)
-            c, d = plus_or_more(value, load(rows, row, j + 8), c), plus_or_more(value, load(rows, row, j + 12), d)
-        store(out, i, j, a)
-        store(out, i, j + 4, b)
-        store(out, i, j + 8, c)
-        store(out, i, j + 12, d)
-    for q in range(width // 16 * 4, width // 4):
-        a = four(-np.inf)
-        for m in range(count):
-            a = plus_or_more(four(values[k, m]), load(rows, first + m, 4 * q), a)
-        store(out, i, 4 * q, a)
+def _weigh(weight: float, pair: Any, sums: Any) -> Any:
+    return times_plus(four(weight), pair[0], sums[0]), times_plus(four(weight), pair[1], sums[1])
+
+
+@helper
+def _store_pair(out: Array, i: int, j: int, pair: Any) -> None:
+    store(out, i, j, pair[0])
+    store(out, i, j + 4, pair[1])
+
+
+@subroutine
+def multiply(out: Array, left: Array, right: Array, count: int, width: int, lower: bool) -> None:
+    """A square product of five rows or more, in tiles of four by eight that fill the registers. The last tiles overlap.
+
+    With `lower`, those above the diagonal are skipped.
+    """
+    for top in range(0, count, 4):
+        i = unsigned(min(top, count - 4))
+        for start in range(0, min(top + 4, width) if lower else width, 8):
+            j = min(start, width - 8)
+            a = b = c = d = (four(0.0), four(0.0))
+            for m in range(count):
+                pair = load(right, m, j), load(right, m, j + 4)
+                a, b = _weigh(left[i, m], pair, a), _weigh(left[i + unsigned(1), m], pair, b)
+                c, d = _weigh(left[i + unsigned(2), m], pair, c), _weigh(left[i + unsigned(3), m], pair, d)
+            for k, sums in enumerate((a, b, c, d)):
+                _store_pair(out, i + unsigned(k), j, sums)

@@ -76,7 +76,8 @@ def _of_copy(array: Array | None, copy: int) -> Any:
 def _dynamics(step: _Step, gaps: Array | float, length: int, on_grid: bool, mean: Array, cov: Array | None) -> Dynamics:
     transitions, noises = np.broadcast_arrays(step.transition, step.noise)
     settled = cov is None
-    if cov is None and (cov := stationary_cov(transitions[0], noises[0])) is None:
+    cov = stationary_cov(transitions[0], noises[0]) if cov is None else cov
+    if settled and np.isnan(cov).any():
         raise IncoherentError("it has no stationary distribution to start from. Give it start_cov=, or start_sd=.")
     which, gaps = None, np.atleast_1d(gaps)
     if len(transitions) > 1 or (len(gaps) > 1 and not on_grid):

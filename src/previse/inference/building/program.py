@@ -10,6 +10,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from previse.engines.arrays import Array
+from previse.engines.kinematics.neighbours import Neighbour
 from previse.engines.marginals.marginal import Marginal
 from previse.engines.terms.algebra import apply
 from previse.engines.terms.coordinates import blank
@@ -154,6 +155,9 @@ class Program:
     conjugate: dict[str, Any] = field(default_factory=dict)
     #: Whether nothing but the evidence will be asked for.
     evidence_only: bool = False
+    #: Iterated answers at nearby values of the unknowns, with weights that carry them to these; and this one's own.
+    nearby: list[tuple[float, Neighbour]] = field(default_factory=list)
+    iterated: list[Neighbour] = field(default_factory=list)
     assembly: Assembly = field(default_factory=Assembly)
     variables: dict[str, Variable] = field(default_factory=dict)
     likelihoods: list[Likelihood] = field(default_factory=list)

@@ -2,99 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from previse.engines.arrays import Array
-from previse.engines.densities.density import Density
-from previse.engines.memo import remembering
 from previse.engines.terms.traversal import evaluate_at
-from previse.engines.threads import in_parallel
-from previse.errors import ImpossibleEvidenceError, IncoherentError, PreviseError, listing
+from previse.errors import listing
 from previse.inference.building.program import Variable
-from previse.inference.integration.conjugate import ClosedForm
 from previse.inference.integration.fitted import Fitted
-from previse.inference.integration.target import Target
-from previse.inference.methods.kalman import KalmanSolution
+from previse.inference.integration.inner import Inner
 from previse.inference.mixture import Mixture
 from previse.inference.solution import Solution
 from previse.results.estimates import Estimates
 from previse.results.plan import Plan
 
-#: Solves the rest, from the options of its program.
-Solver = Callable[..., Solution]
 #: How many of the sampled values the rest is averaged over, and the share of a grid's mass that it may leave out.
 _THINNED, _NEGLIGIBLE = 256, 1e-4
-
-
-class Inner:
-    """The rest of a model as a function of the outer variables."""
-
-    def __init__(self, target: Target, names: set[str], solve: Solver) -> None:
-        self.target, self.names, self._solve = target, names, solve
-        self._kept: dict[bytes, Solution] = {}
-        self.refusal: PreviseError | None = None
-        self._is_heavy, self._plans = False, dict[bytes, Any]()
-
-    @cached_property
-    def _terms(self) -> dict[str, Any]:
-        return {
-            name: self.target.reduced.rewriter()(self.target.program.variables[name].content) for name in self.names
-        }
-
-    def given(self, point: Array) -> dict[str, Any]:
-        variables = self.target.program.variables
-        return {
-            name: (variables[name].axes, np.ravel(evaluate_at(term, point[:, None])))
-            for name, term in self._terms.items()
-        }
-
-    def at(self, point: Array, **options: Any) -> Solution:
-        if point.tobytes() in self._kept:
-            return self._kept[point.tobytes()]
-        with remembering(self._plans):
-            solution = self._solve(given=self.given(point), like=self.target.program, **options)
-        is_kalman = isinstance(solution, KalmanSolution)
-        self._is_heavy = not isinstance(solution, ClosedForm) and solution.program.assembly.width > (
-            50_000 if is_kalman else 3000
-        )
-        if not (is_kalman or options.get("rough")) and len(self._kept) < 300:
-            self._kept[point.tobytes()] = solution
-        return solution
-
-    def each(self, work: Callable[[Any], Any], tasks: list[Any]) -> list[Any]:
-        """Threads gain nothing on small jobs, which hold Python's lock."""
-        return in_parallel(work, tasks) if self._is_heavy else list(map(work, tasks))
-
-    def _log_evidence(self, rough: bool, point: Array) -> float:
-        try:
-            with remembering(self._plans):
-                return self.at(point, evidence_only=True, rough=rough).log_evidence
-        except (ImpossibleEvidenceError, IncoherentError) as error:
-            self.refusal = error
-            return -np.inf
-
-    @cached_property
-    def _prior(self) -> Density:
-        return self.target.density()
-
-    def density(self, rough: bool = False) -> Density:
-        """A `rough` one, which is only for finding the mode, leaves out the check on iteration."""
-        prior = self._prior
-
-        def function(points: Array, _: Array) -> Array:
-            flat = np.hstack(list(points))
-            logs = prior(flat[None])[0]
-            usable = np.flatnonzero(np.isfinite(logs) & (abs(flat) < 150).all(axis=0))
-            found = np.full(len(logs), -np.inf)
-            found[usable] = logs[usable] + self.each(partial(self._log_evidence, rough), list(flat.T[usable]))
-            return found.reshape(len(points), -1)
-
-        return Density(function, prior.dimension, prior.inputs, is_costly=True)
 
 
 class Collapsed(Mixture):
@@ -102,6 +29,7 @@ class Collapsed(Mixture):
 
     def __init__(self, outer: Fitted, inner: Inner) -> None:
         self.outer, self._inner, self._estimates = outer, inner, {}
+        self._smoothed: dict[str, list[Estimates] | None] = {}
         cloud = outer.integral.cloud
         if cloud.weights is None or cloud.points.shape[1] > 3000:
             places = (np.arange(_THINNED) + 0.5) / _THINNED
@@ -111,6 +39,7 @@ class Collapsed(Mixture):
             order = np.argsort(cloud.weights)
             self._chosen = order[cloud.weights[order].cumsum() > _NEGLIGIBLE][::-1]
             self.weights, self._is_thinned = cloud.weights[self._chosen] / cloud.weights[self._chosen].sum(), False
+        self._points = cloud.points[:, self._chosen]
         first = self._first.program
         self.program = replace(
             first, variables={name: self._as_reported(name, each) for name, each in first.variables.items()}
@@ -127,15 +56,24 @@ class Collapsed(Mixture):
 
     @cached_property
     def _first(self) -> Solution:
-        return self._inner.at(self.outer.integral.cloud.points[:, self._chosen[0]])
+        return self._inner.at(self._points[:, 0])
 
     @cached_property
     def parts(self) -> list[Solution]:  # type: ignore[override]
         with np.errstate(all="ignore"):
-            return [
-                self._first,
-                *self._inner.each(self._inner.at, list(self.outer.integral.cloud.points.T[self._chosen[1:]])),
-            ]
+            return [self._first, *self._inner.each(self._inner.at, list(self._points.T[1:]))]
+
+    def _traced(self, name: str) -> list[Estimates] | None:
+        """Each part's estimates of a node of a traced chain, which need none of the parts to be built."""
+        if name not in self._smoothed:
+            self._smoothed[name] = self._inner.smoothed(name, self._points)
+        return self._smoothed[name]
+
+    def _by_part(self, name: str, elements: Array | slice | None = None) -> list[Estimates]:
+        return self._traced(name) or super()._by_part(name, elements)
+
+    def _is_normal_in_each(self, name: str) -> bool:
+        return bool(self._traced(name)) or super()._is_normal_in_each(name)
 
     def estimates(self, name: str) -> Estimates:
         if self._is_outer(name):

@@ -16,9 +16,10 @@ from previse.inference.binding.evaluation import Evaluator
 from previse.inference.building.build import build, build_nodes
 from previse.inference.building.program import Program, Variable
 from previse.inference.data.dataset import Dataset, Reader
-from previse.inference.integration.collapsed import Collapsed, Inner
+from previse.inference.integration.collapsed import Collapsed
 from previse.inference.integration.conjugate import in_closed_form, may_be_conjugate
 from previse.inference.integration.fitted import Fitted
+from previse.inference.integration.inner import Inner
 from previse.inference.integration.methods import Settings, integrate, search
 from previse.inference.integration.target import Target
 from previse.inference.integration.unknowns import unknowns_of, with_ancestors
@@ -60,7 +61,7 @@ class Router:
             self.build(checking=True, free=found.needs_free)
         elif not self.dataset.is_empty:
             target = self.outer_target(held)
-            self.build(checking=True, free=found.needs_free, **self._held(target, np.zeros(target.size)))
+            self.build(checking=True, free=found.needs_free, **self._at_typical(target))
 
     def solve(self) -> Solution:
         with np.errstate(all="ignore"):
@@ -112,15 +113,15 @@ class Router:
             return self.as_one(whole)
         target = self.outer_target(scalars) if scalars else None
         if target is None or target.size <= _FEW:
-            inner = self.build(**({} if target is None else self._held(target, np.zeros(target.size))))
+            inner = self.build(**({} if target is None else self._at_typical(target)))
             if whole is None or _is_tame(inner):
                 return self.on_scores(inner) if target is None else self.around(target)
         if whole is not None:
             return self.as_one(whole)
         return self.around(target) if target is not None and self.graph.chains else self.on_scores(self.build())
 
-    def _held(self, target: Target, point: np.ndarray) -> dict[str, Any]:
-        return {"given": self._inner(target).given(point), "like": target.program}
+    def _at_typical(self, target: Target) -> dict[str, Any]:
+        return self._inner(target).options(np.zeros(target.size))
 
     def outer_target(self, names: set[str]) -> Target:
         """The prior of these nodes and their ancestors, with whatever is derived from them alone."""
@@ -146,7 +147,8 @@ class Router:
         names = (
             {name for name in target.program.variables if not self.graph.is_derived(name)} if names is None else names
         )
-        return Inner(target, names, partial(self._rest, self._unobserved(unknowns_of(self.graph).priors) - names))
+        priors = self._unobserved(unknowns_of(self.graph).priors) - names
+        return Inner(target, names, self.build, partial(self._rest, priors))
 
     def _rest(self, priors: set[str], rough: bool = False, **options: Any) -> Solution:
         own = replace(self, settings=replace(self.settings, method="auto")) if self.settings.method == "mcmc" else self
@@ -170,16 +172,19 @@ class Router:
             )
         if not target.size:
             return inner.at(np.zeros(0))
-        seen = self.observing and bool(self.dataset.names & self.graph.observations)
-        settings = self.settings if seen else replace(self.settings, method="mcmc")
-        try:
-            peaks = search(inner.density(rough=True), settings) if seen else None
-            integral = integrate(
-                inner.density() if seen else target.density(), settings, target.program.assembly.may_be_flat, peaks
-            )
-        except ImpossibleEvidenceError as error:
-            raise inner.refusal or error from None
-        return Collapsed(Fitted(target, integral), inner)
+        is_flat = target.program.assembly.may_be_flat
+        if not (self.observing and self.dataset.names & self.graph.observations):
+            prior = integrate(target.density(), replace(self.settings, method="mcmc"), is_flat)
+            return Collapsed(Fitted(target, prior), inner)
+        inner.trace()
+        while True:
+            try:
+                peaks = search(inner.density(rough=True), self.settings)
+                integral = integrate(inner.density(), self.settings, is_flat, peaks)
+            except ImpossibleEvidenceError as error:
+                raise inner.refusal or error from None
+            if inner.confirm(integral.cloud.points):
+                return Collapsed(Fitted(target, integral), inner)
 
     def as_one(self, program: Program) -> Solution:
         target, hidden = Target.of(program), unknowns_of(self.graph).of_markov_chains

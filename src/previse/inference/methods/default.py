@@ -22,7 +22,8 @@ from previse.engines.kinematics import accuracy
 from previse.engines.kinematics.common_factor import integrate_factor
 from previse.engines.kinematics.components import Components, Piece, renumber
 from previse.engines.kinematics.increments import Increment, Projection
-from previse.engines.kinematics.iteration import Iteration, State, first_state, iterate
+from previse.engines.kinematics.iteration import Iteration, State
+from previse.engines.kinematics.neighbours import Neighbour, iterate_from
 from previse.engines.kinematics.rivals import covering, find_rival, spanning
 from previse.engines.kinematics.sampling import sample
 from previse.engines.kinematics.sources import Sources
@@ -114,9 +115,8 @@ class Planner:
     def _attempt(self, piece: Piece) -> _Attempt:
         projection = Projection(piece.groups, piece.potential)
         plan = analyse(piece.potential, projection.rows)
-        state = first_state(plan, projection)
         try:
-            return _Attempt(plan, projection, None if state is None else iterate(plan, state))
+            return _Attempt(plan, projection, iterate_from(self._program.nearby, plan, projection))
         except SourceFailure as failure:
             if failure.impossible or failure.improper:
                 raise
@@ -127,10 +127,18 @@ class Planner:
             raise ConvergenceError("iteration did not settle. Use the default method, which samples when that happens.")
         return self._iterated(piece, attempt, attempt.iteration, "unchecked")
 
-    def _iterated(self, piece: Piece, attempt: _Attempt, iteration: Iteration, verdict: str) -> Solved:
+    def _iterated(
+        self, piece: Piece, attempt: _Attempt, iteration: Iteration, verdict: str, is_safe: bool = False
+    ) -> Solved:
+        if self._program.given and (own := Neighbour.of(iteration, is_safe)):
+            self._program.iterated.append(own)
         part = GaussianPart(piece.variables, iteration.state.gaussian, iteration.state)
         detail = f"{_count(piece)}, {iteration.sweeps} sweeps of {attempt.plan.pattern.describe()}; {verdict}"
         return part, Step("iterated kinematics on normal scores", False, detail)
+
+    def _is_vouched_for(self, iteration: Iteration) -> bool:
+        own = Neighbour.of(iteration) if self._program.nearby else None
+        return own is not None and any(each.vouches_for(own) for _, each in self._program.nearby)
 
     def _checked(self, labels: Array) -> Iterator[Solved]:
         if not len(labels):
@@ -143,6 +151,9 @@ class Planner:
                 part = GaussianPart(piece.variables, iteration.state.gaussian, iteration.state)
                 yield part, Step("quadrature", True, f"{_count(piece)}, each on a node of its own")
                 return
+            if self._is_vouched_for(iteration):
+                yield self._iterated(piece, attempt, iteration, "checked at a value close by")
+                return
             check = accuracy.check(attempt.plan, iteration.state, self._nodes_in(piece))
             worst, wrong = (
                 check.moves.max(initial=0.0),
@@ -154,12 +165,8 @@ class Planner:
                 scope = (
                     "every node" if len(check.moves) == check.out_of else f"the {len(check.moves)} nodes most at risk"
                 )
-                yield self._iterated(
-                    piece,
-                    attempt,
-                    iteration,
-                    f"checked at {scope}, all within {max(0.002, np.ceil(1000 * worst) / 1000):g} sd",
-                )
+                verdict = f"checked at {scope}, all within {max(0.002, np.ceil(1000 * worst) / 1000):g} sd"
+                yield self._iterated(piece, attempt, iteration, verdict, worst < accuracy.LIMIT / 2)
                 return
         if len(labels) == 1:
             yield from list(self._by_factor(labels[0])) or [self._sampled(piece, attempt, f"because {reason}")]

@@ -11,8 +11,7 @@ import numpy as np
 from scipy import special
 
 from previse.engines.arrays import Array, Rows, entry_rows, make_rows, row_lengths
-from previse.engines.chains.kalman import FINE, Outputs
-from previse.engines.chains.linear import run_series
+from previse.engines.chains.layout import FINE, Outputs
 from previse.engines.terms.term import Linear, Term
 from previse.inference.building.program import Program
 from previse.inference.methods.state_space import StateSpace, as_state_space
@@ -24,16 +23,17 @@ from previse.results.plan import Plan, Step
 _MANY_PARTS = 64
 
 
-def by_kernel(program: Program, general: Callable[[], Solution]) -> Solution | None:
+def kernel_space(program: Program) -> StateSpace | None:
+    """The program as the kernel takes it, if that is the better way."""
     chains = program.assembly.chains
-    if sum(each.width for each in chains) > _MANY_PARTS + sum(each.copies[0].size for each in chains):
+    is_wide = sum(each.width for each in chains) > _MANY_PARTS + sum(each.copies[0].size for each in chains)
+    return as_state_space(program) if chains and not is_wide else None
+
+
+def by_kernel(program: Program, general: Callable[[], Solution]) -> Solution | None:
+    if (space := kernel_space(program)) is None:
         return None
-    space = as_state_space(program)
-    if space is None:
-        return None
-    out = run_series(
-        space.system, space.values[None], space.start, "evidence" if program.evidence_only else "smoothed"
-    )[0]
+    out = space.run("evidence" if program.evidence_only else "smoothed")[0]
     return KalmanSolution(space, out, general) if out.status[0] == FINE else None
 
 
@@ -102,7 +102,7 @@ class KalmanSolution(Solution):
 
     @cached_property
     def _covariances(self) -> Array:
-        return run_series(self.space.system, self.space.values[None], self.space.start, "covariances")[2]
+        return self.space.run("covariances")[2]
 
     def estimates(self, name: str) -> Estimates:
         at = (

@@ -7,10 +7,10 @@ from functools import cached_property
 
 import numpy as np
 
-from previse.engines.arrays import LOG_2PI, Array, stack_rows
-from previse.engines.chains.dynamics import side_by_side, unchanging
-from previse.engines.chains.kalman import State, System
-from previse.engines.chains.linear import Placing, make_system, start_of
+from previse.engines.arrays import LOG_2PI, Array, stack_rows, starts_of
+from previse.engines.chains.dynamics import Dynamics, side_by_side, unchanging
+from previse.engines.chains.layout import Outputs, State, System
+from previse.engines.chains.linear import Placing, Readout, Want, make_system, run_series, start_of
 from previse.engines.terms.term import Linear
 from previse.inference.building.program import Program
 
@@ -21,13 +21,31 @@ MOST_PARTS, MOST_STATIC = 2000, 200
 @dataclass(frozen=True)
 class StateSpace:
     program: Program
-    system: System
+    dynamics: Dynamics
+    readout: Readout
     placing: Placing
-    start: State
     #: The rows of the other nodes' prior come first, and then each of the program's readings.
     values: Array
     prior_rows: int
     log_factor: float
+
+    @cached_property
+    def system(self) -> System:
+        return make_system(self.dynamics, self.program.assembly.chains[0].length, self.placing.slot, self.readout)
+
+    @cached_property
+    def start(self) -> State:
+        return start_of(self.dynamics, self.system)
+
+    @property
+    def settled_parts(self) -> list[slice]:
+        """Those of each chain that starts from its stationary distribution."""
+        copies = [each for chain in self.program.assembly.chains for each in chain.copies]
+        starts = starts_of([each.size for each in copies])
+        return [slice(*starts[k : k + 2]) for k, each in enumerate(copies) if each.is_settled]
+
+    def run(self, want: Want) -> tuple[Outputs, State, Array]:
+        return run_series(self.system, self.values[None], self.start, want)
 
     @cached_property
     def spans(self) -> list[slice]:
@@ -68,9 +86,8 @@ def as_state_space(program: Program, with_prior: bool = True) -> StateSpace | No
     if static or times.min(initial=0) < 0:
         stated = [chains[0].timeline.of_elements(each.axes)[each.elements] for each in program.readings]
         times = np.where(times < 0, _joined([np.zeros(rows), *stated]), times).astype(np.int32)
-    offsets = _joined([each.offset for each in terms])
-    system = make_system(dynamics, length, placing.slot, times, forms, offsets, _joined(variances))
-    return StateSpace(program, system, placing, start_of(dynamics, system), _joined(values), rows, log_factor)
+    readout = Readout(times, forms, forms.data, _joined([each.offset for each in terms]), _joined(variances))
+    return StateSpace(program, dynamics, readout, placing, _joined(values), rows, log_factor)
 
 
 def _joined(pieces: list[Array]) -> Array:

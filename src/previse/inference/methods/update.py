@@ -31,7 +31,7 @@ def run(program: Program, method: str, rng: np.random.Generator, ess: int) -> So
         with np.errstate(all="ignore"):
             return _single_pass(program) if method == "single-pass" else _on_scores(program, method, rng, ess)
 
-    return (by_kernel(program, general) if program.assembly.chains else None) or general()
+    return by_kernel(program, general) or general()
 
 
 def _on_scores(program: Program, method: str, rng: np.random.Generator, ess: int) -> Solution:
