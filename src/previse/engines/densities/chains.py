@@ -69,7 +69,7 @@ class Chains:
         return tried_ratios
 
     def _decide(self, tried: Array, logs: Array, more: Array | float = 0.0) -> Array:
-        chances = np.exp(np.minimum(np.nan_to_num(logs - self.logs + more, nan=-np.inf), 0.0))
+        chances = np.exp(np.minimum(np.fmax(logs - self.logs + more, -np.inf), 0.0))
         moved = self.streams.uniform(logs.shape[1]) < chances
         np.copyto(self.points, tried, where=moved[:, None])
         np.copyto(self.logs, logs, where=moved)

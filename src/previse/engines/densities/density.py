@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import ClassVar, Self
 
 import numpy as np
 
@@ -21,6 +21,9 @@ class Density:
     inputs: Array
     #: Whether each point costs so much that methods should spare them.
     is_costly: bool = False
+    #: How many points take less time than was spent on making the density, and so are always worth drawing.
+    free_points: int = 0
+    is_compiled: ClassVar[bool] = False
 
     def __len__(self) -> int:
         return len(self.inputs)
@@ -57,6 +60,7 @@ class Compiled(Density):
     """A tape, whose gradient is exact."""
 
     tape: Tape | None = None
+    is_compiled: ClassVar[bool] = True
 
     @staticmethod
     def of(tape: Tape, dimension: int, inputs: Array) -> Compiled:

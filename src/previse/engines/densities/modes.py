@@ -16,6 +16,9 @@ from previse.engines.densities.density import Density
 from previse.engines.densities.random import Streams
 from previse.engines.native.compiler import helper, kernel
 
+#: The largest expected slope, and gap in curvature, at which the variational method stops.
+_VARIATIONAL_MISS = 0.02
+
 
 @dataclass(frozen=True)
 class Peaks:
@@ -135,7 +138,7 @@ def climb(
 
 def sharpened(density: Density, peaks: Peaks) -> Peaks:
     """The same modes to full precision, with the curvature of the modes themselves."""
-    found = climb(density, peaks.centre, 1e-14 if hasattr(density, "tape") else 1e-8, 100, peaks.root)
+    found = climb(density, peaks.centre, 1e-14 if density.is_compiled else 1e-8, 100, peaks.root)
     bend = density.curvature(found.centre, found.root)[2]
     if not (np.isfinite(bend).all() and (np.linalg.eigvalsh(bend) > 0).all()):
         return peaks
@@ -181,38 +184,52 @@ def inverted(roots: Array) -> Array:
     return np.where(usable, np.linalg.inv(np.where(usable, roots, np.eye(roots.shape[-1]))), np.nan)
 
 
+@kernel
+def _expect(
+    active: Array, logs: Array, slopes: Array, now: tuple[Array, ...], misses: Array, paces: Array, settled: Array
+) -> None:
+    """From the points about each centre: the lower bound, and a step's slope and curvature, cut short by its pace."""
+    _, _, height, slope, bend = now
+    size = slope.shape[1]
+    for n, k in enumerate(active):
+        miss, height[k] = 0.0, size / 2
+        for point in range(2 * size):
+            height[k] += logs[n, point] / (2 * size)
+        for i in range(size):
+            slope[k, i] = 0.0
+            for j in range(size):
+                slope[k, i] += (slopes[n, i, j] + slopes[n, i, size + j]) / (2 * size)
+                across = slopes[n, i, size + j] - slopes[n, i, j] + slopes[n, j, size + i] - slopes[n, j, i]
+                bend[k, i, j] = across / (4 * math.sqrt(size)) - (i == j)
+                miss = max(miss, abs(bend[k, i, j])) if math.isfinite(across) else np.inf
+            miss = max(miss, abs(slope[k, i]))
+        paces[k] *= 0.6 if miss > misses[k] else 1.0
+        misses[k], settled[k], step = miss, miss < _VARIATIONAL_MISS, paces[k] / max(1.0, 0.7 * miss)
+        for i in range(size):
+            slope[k, i] *= step
+            for j in range(size):
+                bend[k, i, j] = (i == j) + step * bend[k, i, j]
+
+
 def variational(density: Density, peaks: Peaks, most: int = 200) -> Peaks:
     """The Gaussian whose expected slope is zero and whose precision is the expected curvature.
 
     Expectations are over the 2d points at ±√d along its axes. Its `log_mass` is the lower bound on the evidence.
     """
-    centre, root, height, settled = (
-        peaks.centre.copy(),
-        peaks.root.copy(),
-        peaks.height.copy(),
-        np.zeros(len(density), bool),
-    )
-    size, active, pace, last = (
-        density.dimension,
-        np.flatnonzero(peaks.settled),
-        np.ones(len(density)),
-        np.full(len(density), np.inf),
-    )
-    unit = np.eye(size)
-    offsets, lower = math.sqrt(size) * np.hstack([unit, -unit]), np.zeros((size + 1, size))
-    for _ in range(most if len(active) else 0):
-        logs, slopes = density.take(active).with_slopes(centre[active, :, None] + root[active] @ offsets, root[active])
-        bend = (slopes[:, :, size:] - slopes[:, :, :size]) / (4 * math.sqrt(size))
-        slope, bend = slopes.mean(axis=2), bend + bend.mT - unit
-        miss = np.maximum(abs(slope).max(axis=1), abs(bend).max(axis=(1, 2)))
-        height[active], settled[active] = logs.mean(axis=1) + size / 2, miss < 0.02
-        pace[active] *= np.where(miss > last[active], 0.6, 1.0)
-        last[active], step = miss, (pace[active] / np.maximum(1, miss * 0.7))[:, None]
-        centres, roots, going = np.empty(slope.shape), np.empty(bend.shape), np.isfinite(miss) & (miss >= 0.02)
-        now = (centre[active], root[active], miss, step * slope, unit + step[:, None] * bend)
-        _propose(np.flatnonzero(going), now, np.zeros(len(active)), centres, roots, miss.copy(), lower)
-        active = active[going]
-        centre[active], root[active] = centres[: len(active)], roots[: len(active)]
+    (count, size), active = peaks.centre.shape, np.flatnonzero(peaks.settled)
+    centre, root, height = peaks.centre.copy(), peaks.root.copy(), peaks.height.copy()
+    now = (centre, root, height, np.empty(centre.shape), np.empty(root.shape))
+    misses, paces, settled = np.full(count, np.inf), np.ones(count), np.zeros(count, bool)
+    centres, roots, lower = centre[active], root[active], np.zeros((size + 1, size))
+    offsets = math.sqrt(size) * np.hstack([np.eye(size), -np.eye(size)])
+    for _ in range(most):
         if not len(active):
             break
+        points = (roots.reshape(-1, size) @ offsets).reshape(len(active), size, -1) + centres[..., None]
+        logs, slopes = map(np.ascontiguousarray, density.take(active).with_slopes(points, roots))
+        _expect(active, logs, slopes, now, misses, paces, settled)
+        active = active[~settled[active] & (misses[active] < np.inf)]
+        centres, roots = centres[: len(active)], roots[: len(active)]
+        _propose(active, now, np.zeros(count), centres, roots, np.empty(len(active)), lower)
+        centre[active], root[active] = centres, roots
     return Peaks(centre, root, height, settled)

@@ -15,40 +15,73 @@ from previse.engines.arrays import Array
 from previse.engines.densities.density import Density
 from previse.engines.densities.modes import Peaks, inverted
 from previse.engines.densities.random import Streams
-from previse.engines.native.compiler import kernel
+from previse.engines.native.compiler import helper, kernel
 from previse.engines.native.elementary import exp, log, softplus
 
 _DEGREES, _GUARD, _MOST_ROUNDS = 6, 0.02, 80
 
 
+#: Up to this many components, placing every point by each of them in vectors beats placing each by its own.
+_FEW_COMPONENTS = 4
+
+
+@helper
+def _along(direction: Array, start: float, points: Array, out: Array) -> None:
+    """start + direction·points, taking up to four variables in each pass."""
+    size = len(direction)
+    for j in range(0, size, 4):
+        rows = (j, min(j + 1, size - 1), min(j + 2, size - 1), min(j + 3, size - 1))
+        p, q, r, s = points[rows[0]], points[rows[1]], points[rows[2]], points[rows[3]]
+        a, b = direction[j], direction[rows[1]] * (j + 1 < size)
+        c, d = direction[rows[2]] * (j + 2 < size), direction[rows[3]] * (j + 3 < size)
+        for n in range(len(out)):
+            out[n] = (out[n] if j else start) + a * p[n] + b * q[n] + c * r[n] + d * s[n]
+
+
+@helper
+def _whitened(whitener: Array, centre: Array, points: Array, out: Array) -> None:
+    start = 0.0
+    for j in range(len(centre)):
+        start -= whitener[j] * centre[j]
+    _along(whitener, start, points, out)
+
+
+@helper
+def _place_singly(
+    weights: Array, centres: Array, roots: Array, noise: Array, stretch: Array, pick: Array, out: Array
+) -> None:
+    for n in range(len(pick)):
+        k, below = 0, 0.0
+        for weight in weights[:-1]:
+            below += weight
+            k += pick[n] > below
+        for i in range(len(out)):
+            total = 0.0
+            for j in range(len(out)):
+                total += roots[k, i, j] * noise[j, n]
+            out[i, n] = centres[k, i] + stretch[n] * total
+
+
 @kernel
 def _place(weights: Array, centres: Array, roots: Array, noise: Array, uniforms: Array, out: Array) -> None:
     """A χ² with six degrees is −2·log of three uniforms' product. A fourth picks the component."""
-    size = out.shape[1]
+    count, size = centres.shape[1:]
     for case in range(len(out)):
         stretch, second, third, pick = uniforms[case, 0], uniforms[case, 1], uniforms[case, 2], uniforms[case, 3]
         for n in range(len(stretch)):
             stretch[n] = math.sqrt(-0.5 * _DEGREES / log(stretch[n] * second[n] * third[n]))
-        for i in range(size):
-            row = out[case, i]
-            for n in range(len(row)):
-                row[n] = 0.0
-            for j in range(size):
-                entry, own = roots[case, 0, i, j], noise[case, j]
+        if count > _FEW_COMPONENTS:
+            _place_singly(weights[case], centres[case], roots[case], noise[case], stretch, pick, out[case])
+            continue
+        below, along = 0.0, second
+        for k in range(count):
+            for i in range(size):
+                _along(roots[case, k, i], 0.0, noise[case], along)
+                row, centre = out[case, i], centres[case, k, i]
                 for n in range(len(row)):
-                    row[n] += entry * own[n]
-            for n in range(len(row)):
-                row[n] = centres[case, 0, i] + stretch[n] * row[n]
-        for n in range(len(pick)):
-            k, left = 0, pick[n] - weights[case, 0]
-            while left > 0 and k + 1 < weights.shape[1]:
-                k += 1
-                left -= weights[case, k]
-            for i in range(size * (k > 0)):
-                total = 0.0
-                for j in range(size):
-                    total += roots[case, k, i, j] * noise[case, j, n]
-                out[case, i, n] = centres[case, k, i] + stretch[n] * total
+                    placed, kept = centre + stretch[n] * along[n], row[n]
+                    row[n] = placed if pick[n] > below else kept
+            below += weights[case, k]
 
 
 @kernel
@@ -63,12 +96,7 @@ def _log_density(
             for n in range(len(total)):
                 squares[n] = _DEGREES
             for i in range(size):
-                for n in range(len(total)):
-                    along[n] = 0.0
-                for j in range(size):
-                    entry, centre, own = whiteners[case, k, i, j], centres[case, k, j], points[case, j]
-                    for n in range(len(total) * (entry != 0)):
-                        along[n] += entry * (own[n] - centre)
+                _whitened(whiteners[case, k, i], centres[case, k], points[case], along)
                 for n in range(len(total)):
                     squares[n] += along[n] * along[n]
             constant = constants[case, k]
@@ -114,12 +142,10 @@ def _moments(shares: Array, centres: Array, whiteners: Array, points: Array, out
             share = shares[case, k]
             for i in range(size + 1):
                 row = z[i]
-                for n in range(count):
-                    row[n] = i == size
-                for j in range(size * (i < size)):
-                    entry, centre, own = whiteners[case, k, i, j], centres[case, k, j], points[case, j]
-                    for n in range(count):
-                        row[n] += entry * (own[n] - centre)
+                if i < size:
+                    _whitened(whiteners[case, k, i], centres[case, k], points[case], row)
+                for n in range(count * (i == size)):
+                    row[n] = 1.0
                 for j in range(i + 1):
                     total, other = 0.0, z[j]
                     for n in range(count):
@@ -197,7 +223,7 @@ class Proposal:
         trust = 1 / (1 + (size + 2) * np.where(mass > 1e-90, sums[..., :1, size:] / mass**2, np.inf))
         shift = sums[..., size:, :size].mT / mass
         seen = sums[..., :size, :size] / mass - shift * shift.mT
-        spread = 1.05 * trust * seen + (1 - trust) * (np.eye(size) + trust * shift * shift.mT)
+        spread = 1.2 * trust * seen + (1 - trust) * (np.eye(size) + trust * shift * shift.mT)
         spread[~(abs(spread).max(axis=(2, 3)) < 1e8) | (abs(shift).max(axis=(2, 3)) > 1e4)] = 100 * np.eye(size)
         roots, weights = self.roots[:, :-1], np.nan_to_num(mass[..., 0, 0]) + 0.01 / mass.shape[1]
         centres = self.centres[:, :-1] + (roots @ np.nan_to_num(trust * shift))[..., 0]

@@ -25,6 +25,8 @@ from previse.engines.native.elementary import exp
 GOOD_RHAT = 1.01
 #: With no more variables than this, local moves do no better than the richest mixture.
 _VERY_FEW = 6
+#: Steps that are thrown away, since chains start from weighted draws and so are nearly settled.
+_SETTLING = 25
 #: What is watched for convergence, from some cases' numbers and their draws.
 Watch = Callable[[Array, Array], Array]
 
@@ -47,8 +49,8 @@ class Effort:
 
 
 _EFFORTS = [
-    Effort(2, (256, 512, 1024), 0.3, 40, 8, 12),
-    Effort(5, (512, 1024, 1024, 2048), 0.3, 10, 12, 12),
+    Effort(3, (256, 512, 1024), 0.3, 80, 8, 12),
+    Effort(5, (512, 1024, 1024, 2048), 0.3, 25, 12, 12),
     Effort(32, (4096,) * 5, 0.01, 5, 25, 20),
 ]
 
@@ -86,7 +88,7 @@ def sample(density: Density, peaks: Peaks, streams: Streams, ess: int, watch: Wa
     for case in np.flatnonzero(waiting)[:, None]:
         effort = Effort(modes[case[0]], (1024,), 0, 0, 0, 0)
         chains, _ = _adapted(density.take(case), peaks[case], streams.take(case).branch(9), effort, ess)
-        yield from _until_precise(chains, case, _locally(chains), ess, 60 if hasattr(density, "tape") else 400, watch)
+        yield from _until_precise(chains, case, _locally(chains), ess, 60 if density.is_compiled else 400, watch)
 
 
 def _with_retries(
@@ -124,7 +126,7 @@ def _adapted(density: Density, peaks: Peaks, streams: Streams, effort: Effort, e
         logs = density(points)
         weights, share = tempered(logs - proposal.log_density(points), 0.08)
         proposal = proposal.mended(points, weights, 2) if is_rich else proposal
-        for _ in range((effort.patience > 0) * (1 if effort.components <= 2 else 2)):
+        for _ in range((effort.patience > 0) * (1 if effort.components <= 3 else 2)):
             proposal = proposal.refitted(points, weights)
     count = int(np.clip(ess // 4000 * 32, 16 if effort.patience else 32, 256))
     places = (np.arange(count) + streams.uniform(1)) / count
@@ -135,7 +137,7 @@ def _adapted(density: Density, peaks: Peaks, streams: Streams, effort: Effort, e
 
 @dataclass(frozen=True)
 class _Moves:
-    """`run` makes `steps` draws of each chain from a given place on, and gives the ratios of its proposals."""
+    """`run` fills some draws of each chain, at most `steps`, from a given place on. It gives its proposals' ratios."""
 
     name: str
     steps: int
@@ -145,14 +147,14 @@ class _Moves:
 def _leaping(steps: int) -> _Moves:
     def run(chains: Chains, draws: Array, ratios: Array, first: int) -> Array:
         chains.walk()
-        return chains.leap(steps, draws, ratios, first)
+        return chains.leap(min(steps, ratios.shape[1] // chains.logs.shape[1]), draws, ratios, first)
 
     return _Moves("fitted proposals and random walks", steps, run)
 
 
 def _locally(chains: Chains) -> _Moves:
     """Warm one case's chains up on local moves: Hamiltonian ones if slopes are cheap, and else random walks."""
-    glides, step = hasattr(chains.density, "tape"), 0.3
+    glides, step = chains.density.is_compiled, 0.3
 
     def move(chains: Chains) -> float:
         if glides:
@@ -186,9 +188,9 @@ def _until_precise(
 ) -> Iterator[Draws]:
     (size, count), chains = chains.points.shape[1:], chains.take(np.arange(len(cases)))
     block, kept = moves.steps * count, [np.zeros((len(cases), size, 0)), *np.zeros((2, len(cases), 0))]
-    wanted = max(3 * ess, 160 * count)
+    wanted, settling = max(3 * ess, 160 * count, chains.density.free_points), min(moves.steps, _SETTLING) * count
     if len(cases):
-        moves.run(chains, np.empty((len(cases), size, block)), np.empty((len(cases), block)), 0)
+        moves.run(chains, np.empty((len(cases), size, settling)), np.empty((len(cases), settling)), 0)
     while len(cases):
         done, total = kept[1].shape[1], int(-(-wanted // block)) * block
         longer = [np.empty((*each.shape[:-1], total)) for each in kept]

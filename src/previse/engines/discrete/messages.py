@@ -109,7 +109,7 @@ def _by_entry(loops: Loops, step: int, mode: int, backwards: bool, tables: tuple
                         result[k] = _plus(mode, result[k], _times(mode, left[i], right[j]))
 
 
-@helper
+@subroutine
 def _gather(table: Array, base: int, rows: Array, lanes: Array, tile: Array) -> None:
     for i in range(len(rows)):
         first = base + rows[i]
@@ -119,7 +119,7 @@ def _gather(table: Array, base: int, rows: Array, lanes: Array, tile: Array) -> 
             tile[i, unsigned(j)] = 0.0
 
 
-@helper
+@subroutine
 def _add_products(table: Array, base: int, rows: Array, lanes: Array, tile: Array, count: int, work: Work) -> None:
     """Add weights·tile into the table."""
     for i in range(len(rows)):
@@ -157,7 +157,7 @@ def _by_tile(loops: Loops, step: int, backwards: bool, tables: tuple[Array, ...]
                     left_pull[a + left_rows[i] + left_inner[k]] += pull
 
 
-@helper
+@subroutine
 def _multiply(program: Program, step: int, mode: int, backwards: bool, work: Work) -> None:
     tables = (
         _entries(program, work, step, LEFT),
@@ -166,12 +166,10 @@ def _multiply(program: Program, step: int, mode: int, backwards: bool, work: Wor
         work.pulls[LEFT, work.shifts[program.steps[step, LEFT]] :],
         work.pulls[RIGHT, work.shifts[program.steps[step, RIGHT]] :],
     )
-    if mode != PLAIN:
-        _by_entry(program.loops, step, mode, backwards, tables)
-    elif program.loops.is_tiled[step]:
+    if mode == PLAIN and program.loops.is_tiled[step]:
         _by_tile(program.loops, step, backwards, tables, work)
     else:
-        _by_entry(program.loops, step, PLAIN, backwards, tables)
+        _by_entry(program.loops, step, mode, backwards, tables)
 
 
 @helper
@@ -212,7 +210,7 @@ def _collect(program: Program, values: Array, fixed: Array, mode: int, work: Wor
     for step in range(len(program.steps)):
         product, total = _whole(program, work, program.steps[step, RESULT]), _zero(mode)
         _fill(product, total)
-        _multiply(program, step, mode, False, work)
+        _multiply(program, step, mode, np.bool_(False), work)
         for k in range(len(product)):
             total = _plus(mode, total, product[k])
         if total == _zero(mode):
@@ -237,7 +235,7 @@ def _distribute(program: Program, mode: int, work: Work) -> None:
             _entries(program, work, step, RESULT)[0] = _inverse(mode, work.totals[program.steps[step, RESULT]])
         for side in range(2):
             _fill(work.pulls[side, : len(_whole(program, work, program.steps[step, side]))], zero)
-        _multiply(program, step, mode, True, work)
+        _multiply(program, step, mode, np.bool_(True), work)
         for side in range(2):
             number, pull = program.steps[step, side], work.pulls[side]
             table = _whole(program, work, number)

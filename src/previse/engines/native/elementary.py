@@ -34,15 +34,21 @@ _from_bits = _reinterpret(types.int64, types.float64)
 
 
 @ordered_helper
+def _cubic(c: tuple[float, ...], first: int, x: float) -> float:
+    """Four terms of a series. Series are summed in such pieces so that few operations wait on each other."""
+    return (c[first] + x * c[first + 1]) + (x * x) * (c[first + 2] + x * c[first + 3])
+
+
+@ordered_helper
 def exp(x: float) -> float:
     """eˣ = 2ᵏ·eʳ with |r| ≤ ½ log 2, to about one rounding error. It is 0 below −708."""
     shifted = x * 1.4426950408889634 + _ROUNDER
     k = shifted - _ROUNDER
     r = (x - k * _LN2_HIGH) - k * _LN2_LOW
-    c, r2 = _EXP_SERIES, r * r
-    even = c[0] + r2 * (c[2] + r2 * (c[4] + r2 * (c[6] + r2 * (c[8] + r2 * (c[10] + r2 * c[12])))))
-    odd = c[1] + r2 * (c[3] + r2 * (c[5] + r2 * (c[7] + r2 * (c[9] + r2 * c[11]))))
-    value = (even + r * odd) * _from_bits((bits_of(shifted) + 1023) << 52)
+    c, r4 = _EXP_SERIES, (r * r) * (r * r)
+    value = (c[0] + r * (_cubic(c, 1, r) + r4 * (_cubic(c, 5, r) + r4 * _cubic(c, 9, r)))) * _from_bits(
+        (bits_of(shifted) + 1023) << 52
+    )
     value = 0.0 if x < -708.0 else value
     return np.inf if x > 709.0 else value
 
@@ -50,8 +56,8 @@ def exp(x: float) -> float:
 @ordered_helper
 def _twice_atanh(s: float) -> float:
     c, s2 = _ATANH_SERIES, s * s
-    tail = c[5] + s2 * (c[6] + s2 * (c[7] + s2 * (c[8] + s2 * (c[9] + s2 * c[10]))))
-    return s * (c[0] + s2 * (c[1] + s2 * (c[2] + s2 * (c[3] + s2 * (c[4] + s2 * tail)))))
+    s8 = (s2 * s2) * (s2 * s2)
+    return s * c[0] + (s * s2) * (_cubic(c, 1, s2) + s8 * (_cubic(c, 5, s2) + s8 * (c[9] + s2 * c[10])))
 
 
 @ordered_helper
@@ -88,8 +94,6 @@ def on_circle(turn: float) -> tuple[float, float]:
     """The cosine and sine of up to half a turn either way, by doubling a quarter of the angle twice."""
     angle = turn * (math.pi / 2)
     c, a2 = _SINE_SERIES, angle * angle
-    sine = angle * (
-        c[0] + a2 * (c[1] + a2 * (c[2] + a2 * (c[3] + a2 * (c[4] + a2 * (c[5] + a2 * (c[6] + a2 * c[7]))))))
-    )
+    sine = angle * (_cubic(c, 0, a2) + (a2 * a2) * (a2 * a2) * _cubic(c, 4, a2))
     cosine, sine = 1.0 - 2.0 * sine * sine, 2.0 * sine * math.sqrt(1.0 - sine * sine)
     return 1.0 - 2.0 * sine * sine, 2.0 * sine * cosine

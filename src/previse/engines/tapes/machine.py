@@ -15,7 +15,7 @@ from previse.engines.native.elementary import exp, log, log1p, softplus
 
 LANES = 64
 (
-    VARIABLE, INPUT, CONSTANT, AFFINE, PLUS, TIMES, TIMES_OR_ZERO, PLUS_SQUARE, INVERSE, EXP, LOG, LOG1P, EXPM1, SQRT,
+    VARIABLE, INPUT, CONSTANT, AFFINE, PLUS, TIMES, TIMES_OR_ZERO, PLUS_TIMES, INVERSE, EXP, LOG, LOG1P, EXPM1, SQRT,
     SOFTPLUS, EXPIT, LOGADDEXP, POWER, SIN, COS, TANH, ATAN2, ERFC, LGAMMA, LOG_I0E, FLOOR, LESS, WHERE,
 ) = range(28)  # fmt: skip
 
@@ -78,9 +78,9 @@ def _forward(codes: Array, constants: Array, slots: Array, points: Array, inputs
         elif code == TIMES:
             for i in range(LANES):
                 out[i] = x[i] * y[i]
-        elif code == PLUS_SQUARE:
+        elif code == PLUS_TIMES:
             for i in range(LANES):
-                out[i] = x[i] + p * (y[i] * y[i])
+                out[i] = x[i] + p * (y[i] * z[i])
         elif code == AFFINE:
             for i in range(LANES):
                 out[i] = p * x[i] + q
@@ -175,11 +175,14 @@ def _backward(codes: Array, constants: Array, slots: Array, pulls: Array, gradie
         code, p = codes[k, 0], constants[k, 0]
         value, x, y, z = slots[codes[k, 1]], slots[codes[k, 2]], slots[codes[k, 3]], slots[codes[k, 4]]
         pull, dx, dy = pulls[codes[k, 1]], pulls[codes[k, 2]], pulls[codes[k, 3]]
-        if code in (PLUS, PLUS_SQUARE):
+        if code in (PLUS, PLUS_TIMES):
+            is_square, dz = codes[k, 3] == codes[k, 4], pulls[codes[k, 4]]
             for i in range(LANES):
                 dx[i] += pull[i]
             for i in range(LANES):
-                _pass_on(dy, i, pull[i], p if code == PLUS else 2 * p * y[i])
+                _pass_on(dy, i, pull[i], p if code == PLUS else (1 + is_square) * p * z[i])
+            for i in range(LANES * (code == PLUS_TIMES and not is_square)):
+                _pass_on(dz, i, pull[i], p * y[i])
         elif code in (TIMES, TIMES_OR_ZERO):
             for i in range(LANES):
                 _pass_on(dx, i, pull[i], y[i])

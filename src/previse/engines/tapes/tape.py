@@ -48,7 +48,7 @@ class Tape:
 
     def __init__(self, records: Array, results: Array, has_inputs: bool) -> None:
         self._records, self._results, self._before = records, results, None
-        _fuse_squares(records)
+        _fuse_products(records)
         if has_inputs:
             operands, varies = records[:, 1:4].astype(np.int64), np.append(records[:, 0] == machine.VARIABLE, False)
             while (more := varies[operands].any(axis=1) & ~varies[:-1]).any():
@@ -78,10 +78,10 @@ class Tape:
         ]
 
     def _evaluate(self, program: _Program, points: Array, prepared: Array, gradients: Array) -> Array:
-        out, points = (
-            np.empty((len(points), len(program.results), points.shape[2])),
-            np.require(points, float, ["C", "W"]),
-        )
+        out = np.empty((len(points), len(program.results), points.shape[2]))
+        points = np.ascontiguousarray(points, float).view()
+        # The kernel is compiled for one kind of array, and any can be seen as read-only without a copy.
+        points.flags.writeable = False
         total = len(points) * points.shape[2]
         share = total if total * len(program.codes) < 3_000_000 else max(machine.LANES, -(-total // 2))
         in_parallel(lambda at: _run(program, points, prepared, out, gradients, at), chunks(total, share))
@@ -95,17 +95,14 @@ class Tape:
         gradients = np.empty(points.shape)
         return self._evaluate(self._both_ways, points, prepared, gradients)[:, 0], gradients
 
-    def run_along(self, values: Array, out: Array, at: slice) -> None:
-        """For a tape of one variable: its results at some of the values, into those columns of `out`."""
-        _run(
-            self._forward, np.require(values, float, ["C", "W"])[None, None], np.zeros((1, 0)), out[None], _NOTHING, at
-        )
 
-
-def _fuse_squares(records: Array) -> None:
-    squares = np.append((records[:, 0] == machine.TIMES) & (records[:, 1] == records[:, 2]), False)
-    sums = np.flatnonzero((records[:, 0] == machine.PLUS) & squares[records[:, 2].astype(np.int64)])
-    records[sums, 0], records[sums, 2] = machine.PLUS_SQUARE, records[records[sums, 2].astype(np.int64), 1]
+def _fuse_products(records: Array) -> None:
+    """A sum takes in a product that nothing else uses."""
+    operands = records[:, 1:4].astype(np.int64)
+    is_lone = np.append(records[:, 0] == machine.TIMES, False)
+    is_lone[:-1] &= np.bincount(operands[operands >= 0], minlength=len(records)) == 1
+    sums = np.flatnonzero((records[:, 0] == machine.PLUS) & is_lone[operands[:, 1]])
+    records[sums, 0], records[sums, 2:4] = machine.PLUS_TIMES, operands[operands[sums, 1], :2]
 
 
 def compile_terms(terms: list[Any], width: int, inputs: int, summed: bool = False) -> Tape:

@@ -62,8 +62,10 @@ class Tracer:
         self._known: dict[tuple[float, ...], int] = {}
         self._trace = Pass(self._term)
 
-    def trace(self, quantity: Any) -> Wire:
-        return self._trace(quantity) if isinstance(quantity, Term) else Wire.constant(quantity, np.size(quantity))
+    def trace(self, quantity: Any, size: int | None = None) -> Wire:
+        if isinstance(quantity, Term):
+            return self._trace(quantity)
+        return Wire.constant(quantity, np.size(quantity) if size is None else size)
 
     def emit(self, code: int, a: Any = -1, b: Any = -1, c: Any = -1, p: Any = 0.0, q: Any = 0.0) -> Array:
         rows = np.empty((max(map(np.size, (a, p))), 6))
@@ -169,10 +171,25 @@ class Tracer:
                 sign = 1.0 if is_call(quantity, "add") else -1.0
                 both = (each if isinstance(each, Term) else np.full(quantity.size, each) for each in quantity.arguments)
                 waiting += zip(both, (weight, sign * weight), strict=True)
+            elif is_call(quantity, "multiply") and isinstance(quantity.arguments[0], float):
+                waiting.append((quantity.arguments[1], weight * quantity.arguments[0]))
+            elif is_call(quantity, "square") and is_call(quantity.arguments[0], "divide"):
+                pieces.append(self._squared_ratios(*quantity.arguments[0].arguments).affine(weight))
             else:
                 pieces.append(self.trace(quantity).affine(weight))
         items = Wire(*(np.concatenate(each) for each in zip(*(vars(piece).values() for piece in pieces), strict=True)))
         return self.total(items, np.zeros(len(items.value), np.int64), 1)
+
+    def _squared_ratios(self, above: Any, below: Any) -> Wire:
+        """To be summed. A divisor that all the elements share, such as one sd, is taken out of the sum."""
+        size = (above if isinstance(above, Term) else below).size
+        x, y = (self.trace(each, size) for each in (above, below))
+        if size > 1 and all((each == each[0]).all() for each in vars(y).values()) and (y.value >= 0).all():
+            squares = self.total(self.multiply(x, x), np.zeros(size, np.int64), 1)
+            inverse = self.inverse(y[:1])
+            return self.multiply(self.multiply(squares, inverse), inverse)
+        ratios = self.multiply(x, self.inverse(y))
+        return self.multiply(ratios, ratios)
 
     def _term(self, term: Any, again: Any) -> Wire:
         if isinstance(term, Linear):

@@ -45,7 +45,7 @@ def search(density: Density, settings: Settings) -> Peaks:
     streams = Streams.of(settings.seed, np.zeros(1)).branch(1)
     if density.is_costly:
         return find_modes(density, streams, 2 + 4 * (density.dimension > 1), 1)
-    starts = 3 if density.dimension > 30 else 16 if hasattr(density, "tape") else 4
+    starts = 3 if density.dimension > 30 else 16 if density.is_compiled else 4
     return find_modes(density, streams, 32 * starts, starts)
 
 
@@ -68,7 +68,7 @@ def integrate(density: Density, settings: Settings, is_flat: bool, peaks: Peaks 
     if settings.schedule is not None:
         return _drawn(walk_to_schedule(density, peaks, streams, settings.schedule), peaks)
     if method == "grid" or (method != "mcmc" and size <= 3):
-        cheap = hasattr(density, "tape")
+        cheap = density.is_compiled
         found = grid.lay_grid(
             density,
             peaks,
@@ -91,7 +91,7 @@ def integrate(density: Density, settings: Settings, is_flat: bool, peaks: Peaks 
 def _on_grid(density: Density, found: grid.Grid, peaks: Peaks) -> Integral:
     @cache
     def finer() -> tuple[Cloud, Array]:
-        exact = (lambda points: density(points[None])[0]) if hasattr(density, "tape") else None
+        exact = (lambda points: density(points[None])[0]) if density.is_compiled else None
         with np.errstate(all="ignore"):
             points, weights, owner = found.finer(exact, 200_000 if exact else 20_000)
         return Cloud(points, weights), owner

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -21,6 +21,8 @@ from previse.engines.threads import chunks
 from previse.errors import ModelError
 from previse.inference.building.assembly import Ledger, Reduced
 from previse.inference.building.program import Program
+
+_FREE_POINTS = 16_000
 
 
 @dataclass(frozen=True)
@@ -57,12 +59,10 @@ class Target:
         return [*terms, np.array([self.ledger.log_factor() + self.reduced.substitution.log_jacobian])]
 
     def density(self, jacobians: bool = True) -> Density:
-        own, chains = (
-            as_density(self.terms(jacobians=jacobians), self.size, 0)(np.zeros((1, 0))),
-            self.program.hidden_chains,
-        )
-        if not chains:
-            return own
+        own = as_density(self.terms(jacobians=jacobians), self.size, 0)(np.zeros((1, 0)))
+        if not (chains := self.program.hidden_chains):
+            is_short = isinstance(own, Compiled) and len(own.tape or ()) * self.size < 2000
+            return replace(own, free_points=_FREE_POINTS * is_short)
         express, fixed = self.reduced.rewriter(), sum(each.log_evidence() for each in chains if each.is_known)
         uncertain = [each for each in chains if not each.is_known]
 

@@ -61,14 +61,16 @@ class Emission:
         plain = not any(isinstance(each, Term) or name == "cov" for own in parameters for name, each in own.items())
         if observed is None or self.owner is not None or not plain:
             return None
-        logs = np.empty((len(parameters), len(observed)))
-        if logs.size > 500_000 and not any(np.ndim(each) for own in parameters for each in own.values()):
-            value = Linear(np.zeros(1), unit_rows(np.zeros(1), 1))
+        count = len(parameters)
+        if count * len(observed) > 500_000 and not any(np.ndim(each) for own in parameters for each in own.values()):
+            value = Linear(np.zeros(count), unit_rows(np.zeros(count), 1))
+            stacked = {name: np.array([own[name] for own in parameters], float) for name in parameters[0]}
             with suppress(NotCompilable):
-                tape = compile_terms([self.outcome.log_density(value, **own) for own in parameters], 1, 0)  # type: ignore[arg-type]
-                in_parallel(lambda at: tape.run_along(observed, logs, at), chunks(len(observed), 50_000))
+                tape = compile_terms([self.outcome.log_density(value, **stacked)], 1, 0)  # type: ignore[arg-type]
+                logs = tape.values(observed[None, None], np.zeros((1, 0)))[0]
                 logs[:, np.isnan(observed)] = 0.0
                 return logs
+        logs = np.empty((count, len(observed)))
 
         def fill(at: slice) -> None:
             gaps = np.flatnonzero(np.isnan(observed[at]))

@@ -98,7 +98,8 @@ class Moves:
         numbers = [each.numbers(copy, value_of) for each in chains]
         length, sizes = chains[0].site.axes[0].size, np.array([start.shape[1] for _, start in numbers])
         varying = [each.gaps for each in chains if isinstance(each.gaps, np.ndarray)]
-        varying += [np.arange(length)] * any(matrices.shape[1] > 1 for matrices, _ in numbers)
+        if any(matrices.shape[1] > 1 for matrices, _ in numbers):
+            varying.append(np.arange(length))
         first, which = distinct_tuples(*varying) if varying else (np.zeros(1, np.int64), None)
         points = max(len(matrices) for matrices, _ in numbers)
         moves, joint = np.zeros((points, len(first), len(chains), sizes.max(), sizes.max())), np.ones((points, 1))
