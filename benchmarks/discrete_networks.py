@@ -58,10 +58,8 @@ def first_query(path, findings):
 def queries(path):
     model, network = pv.load(path), pyagrum.loadBN(str(path))
     cases = leaf_cases(model, 8, 0.1)
-    first, peer = (
-        first_query(path, row(cases, 0)),
-        measure(lambda: theirs(pyagrum.LazyPropagation(network), row(cases, 0)), 3),
-    )
+    first = first_query(path, row(cases, 0))
+    peer = measure(lambda: theirs(pyagrum.LazyPropagation(network), row(cases, 0)), 3)
     assert all(np.allclose(first.result[name], peer.result[name], atol=1e-5) for name in peer.result)
     report(f"{path.stem}, first query", first, "pyAgrum", peer, "2×")
     engine = pyagrum.LazyPropagation(network)

@@ -89,10 +89,8 @@ def leukaemia():
 
 def defects():
     frame = pd.read_csv(COUNTS / "defects_ant-1.7.csv")
-    design, bugs = (
-        np.column_stack([frame["bug"] * 0 + 1, np.log1p(frame["loc"]) - 5, np.log1p(frame["cbo"]) - 2]),
-        frame["bug"].to_numpy(),
-    )
+    design = np.column_stack([frame["bug"] * 0 + 1, np.log1p(frame["loc"]) - 5, np.log1p(frame["cbo"]) - 2])
+    bugs = frame["bug"].to_numpy()
 
     def log_rates(v):
         return design @ v[:3] + v[3:]

@@ -50,10 +50,8 @@ def test_leave_one_out_agrees_with_refitting(beliefs, reading, method, tolerance
 
 
 def test_a_source_that_dominates_the_factor_is_refitted():
-    model, data = (
-        pv.parse('x = Beliefs(1, 1, corr=[[1, 0.9], [0.9, 1]], marginal="gamma")\ny = Poisson(x * t)'),
-        {"y": [300, 900], "t": 100},
-    )
+    model = pv.parse('x = Beliefs(1, 1, corr=[[1, 0.9], [0.9, 1]], marginal="gamma")\ny = Poisson(x * t)')
+    data = {"y": [300, 900], "t": 100}
     sources = model.update(data).diagnose().sources.sort_values("label")
     assert_allclose(sources.loo_mean, [each["x"].mean[k] for k, each in enumerate(refits(model, data))], rtol=1e-5)
 

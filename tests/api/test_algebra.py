@@ -128,10 +128,8 @@ def test_an_exchangeable_sample():
 
 
 def test_a_vector_sample_teaches_through_its_mean():
-    units, sample = (
-        pv.Exchangeable([4.16, 6.25], CROSS, OWN - CROSS, ["x", "y"]),
-        np.array([[5.4, 9.8], [4, 7], [5, 8]]),
-    )
+    units = pv.Exchangeable([4.16, 6.25], CROSS, OWN - CROSS, ["x", "y"])
+    sample = np.array([[5.4, 9.8], [4, 7], [5, 8]])
     joint = np.tile([4.16, 6.25], 4), np.kron(np.ones((4, 4)), CROSS) + np.kron(np.diag([0, 1, 1, 1]), OWN - CROSS)
     mean, variance = dense.adjust(joint, np.arange(2, 8), sample.ravel())
     adjusted = units.adjust(pd.DataFrame(sample[:, ::-1], columns=["y", "x"]))

@@ -9,6 +9,7 @@ from scipy.special import comb, logsumexp
 from previse.engines.discrete import planning
 from previse.engines.discrete.network import Network
 from previse.engines.discrete.propagation import best_states, draw_states, propagate
+from previse.errors import TooLargeError
 
 
 def random_tables(rng, sizes, spread):
@@ -93,3 +94,9 @@ def test_a_clique_too_large_to_keep_is_taken_in_turns():
     found = propagate(plan, network.values, np.full((1, size), -1, np.int32))
     assert found.log_totals[0] == pytest.approx(expected, rel=1e-12)
     np.testing.assert_allclose(found.answers, 0.5)
+
+
+def test_a_joint_too_large_to_hold_is_refused_before_it_is_made():
+    network = Network.of([2] * 30, [[k] for k in range(30)], [np.ones(2)] * 30)
+    with pytest.raises(TooLargeError, match=r"keep 1\.1e\+09 numbers"):
+        planning.make_plan(network.states, network.scopes, np.zeros(30, bool), tuple(range(30)))

@@ -33,10 +33,8 @@ def test_each_instruction_and_its_slope_against_numpy(name):
 
 
 def test_the_ends_of_the_number_line():
-    x, values = (
-        Linear(np.zeros(1), unit_rows(np.zeros(1), 1)),
-        np.array([[0, 5e-324, 1e-300, 1e300, np.inf, -1, np.nan]]),
-    )
+    x = Linear(np.zeros(1), unit_rows(np.zeros(1), 1))
+    values = np.array([[0, 5e-324, 1e-300, 1e300, np.inf, -1, np.nan]])
     for name in ("log", "log1p", "exp", "softplus", "expit"):
         found = compile_terms([Curve(OPERATIONS[name], (x,))], 1, 0).values(values[None], np.zeros((1, 0)))[0]
         assert_allclose(found, evaluate_at(Curve(OPERATIONS[name], (x,)), values), rtol=1e-14)

@@ -142,10 +142,8 @@ def test_pooling_counts_shared_data_once(tmp_path):
 
 
 def test_pooling_experts():
-    model, views = (
-        pv.parse("x = Beliefs(0, 1, corr=0.5, over=2)"),
-        [pv.Revision({0: 1}, 0.5), pv.Revision({1: -1}, 0.7)],
-    )
+    model = pv.parse("x = Beliefs(0, 1, corr=0.5, over=2)")
+    views = [pv.Revision({0: 1}, 0.5), pv.Revision({1: -1}, 0.7)]
     assert_same(pv.pool([model.update({"x": each}) for each in views]), model.update({"x": views}), "x")
 
 

@@ -205,10 +205,8 @@ def test_a_function_is_fitted_whether_or_not_it_can_be_traced():
 
 
 def test_a_straight_line_has_students_t():
-    posterior, line = (
-        pv.fit(lambda x: x[0] + x[1] * TIMES[:9], DECAY[:9], [0, 0]),
-        stats.linregress(TIMES[:9], DECAY[:9]),
-    )
+    posterior = pv.fit(lambda x: x[0] + x[1] * TIMES[:9], DECAY[:9], [0, 0])
+    line = stats.linregress(TIMES[:9], DECAY[:9])
     assert_allclose(
         [end[1] for end in posterior["x"].interval(0.9)], stats.t(7, line.slope, line.stderr).interval(0.9), rtol=2e-3
     )

@@ -70,10 +70,8 @@ def test_a_random_directed_graph_agrees_with_the_formulae(seed):
     mean, variance = np.zeros(0), np.zeros((0, 0))
     for k in range(50):
         size, weights = int(rng.integers(1, 6)), []
-        offset, residual = (
-            rng.normal(size=size),
-            dense.random_variance(rng, size, rng.choice([size + 2, size + 2, 1])),
-        )
+        offset = rng.normal(size=size)
+        residual = dense.random_variance(rng, size, rng.choice([size + 2, size + 2, 1]))
         arc = offset
         for parent in range(k):
             weights.append(rng.normal(size=(size, sizes[parent])) * 0.4 * (parent >= k - 4 and rng.random() < 0.5))

@@ -204,10 +204,8 @@ def test_copies_are_independent():
     ],
 )
 def test_dates_count_in_steps(times, options, following, tmp_path):
-    text, frame = (
-        "x = AR([0.8], 1, over=time, {})\ny = Normal(x[time], 1)",
-        pd.DataFrame({"time": times, "y": [1, 2, 4]}),
-    )
+    text = "x = AR([0.8], 1, over=time, {})\ny = Normal(x[time], 1)"
+    frame = pd.DataFrame({"time": times, "y": [1, 2, 4]})
     frame.to_csv(tmp_path / "log.csv", index=False)
     counted = pv.parse(text.format("")).update({"time": [0, 1, 3], "y": [1, 2, 4]})
     for data in (frame[::-1], tmp_path / "log.csv"):

@@ -21,11 +21,9 @@ def test_against_every_path(count, zeros):
     rng = np.random.default_rng(count)
     transition = np.triu(rng.random((count, count)), 0 if zeros else -count)
     transition /= transition.sum(axis=1, keepdims=True)
-    start, means, y = (
-        np.eye(count)[0] if zeros else rng.dirichlet(np.ones(count)),
-        rng.normal(size=count),
-        rng.normal(size=6),
-    )
+    start = np.eye(count)[0] if zeros else rng.dirichlet(np.ones(count))
+    means = rng.normal(size=count)
+    y = rng.normal(size=6)
     y[2] = np.nan
     posterior = hidden_markov(transition, means, start).update({"y": y})
     weights = np.nan_to_num(stats.norm.pdf(y[:, None], means), nan=1.0)

@@ -51,8 +51,10 @@ def test_a_traced_chain_is_the_chain(name, monkeypatch):
 
 def test_iteration_from_neighbours_reaches_the_same_answer_with_fewer_checks(monkeypatch):
     rng, checks, original = np.random.default_rng(1), [], accuracy.check
-    data = {"y": rng.poisson(500 * np.exp(0.1 * rng.normal(size=1500).cumsum().clip(-20, 20)))}
-    model = pv.parse("a = HalfNormal(1)\nx = RandomWalk(a)\ny = Poisson(500 * exp(x))")
+    cells = np.arange(2500).reshape(50, 50)
+    edges = {"i": np.append(cells[1:], cells[:, 1:]), "j": np.append(cells[:-1], cells[:, :-1])}
+    model = pv.parse("a = HalfNormal(1)\nx = Field(i, j, sd=a, rho=0.9, over=rows)\ny = Poisson(10 * exp(x))")
+    data = [edges, {"y": rng.poisson(10 * np.exp(0.4 * rng.normal(size=2500)))}]
     monkeypatch.setattr(accuracy, "check", lambda *given: checks.append(1) or original(*given))
     warm, fewer = model.update(data), len(checks)
     monkeypatch.setattr(Inner, "_nearby", lambda *_: [])

@@ -79,10 +79,8 @@ def test_tables_are_learnt_from_cases_with_gaps():
     assert "closed form" in complete.plan
     assert_allclose(complete["q"].mean, [[2 / 3, 1 / 3], [0.4, 0.6]])
     filled = [model.update({"a": [*whole["a"], a], "b": [*whole["b"], "yes"]}) for a in ("no", "yes")]
-    gappy, weights = (
-        model.update({"a": [*whole["a"], None], "b": [*whole["b"], "yes"]}),
-        np.exp([e.log_evidence for e in filled]),
-    )
+    gappy = model.update({"a": [*whole["a"], None], "b": [*whole["b"], "yes"]})
+    weights = np.exp([e.log_evidence for e in filled])
     assert_allclose(gappy.log_evidence, np.log(weights.sum()), atol=1e-4)
     assert_allclose(gappy["a"].probs[-1], weights / weights.sum(), atol=1e-4)
     assert_allclose(

@@ -33,11 +33,9 @@ def sample(mean, root, log_likelihood, rng, chains=400, rounds=40):
             new_potential, pull, new_x = energy(new)
             momentum = momentum - 0.5 * step * pull
         accept = np.log(rng.random(chains)) < before - new_potential - 0.5 * (momentum**2).sum(axis=1)
-        position[accept], potential[accept], gradient[accept] = (
-            new[accept],
-            new_potential[accept],
-            pull[accept],
-        )
+        position[accept] = new[accept]
+        potential[accept] = new_potential[accept]
+        gradient[accept] = pull[accept]
         x = np.where(accept[:, None], new_x, x)
         draws.append(x)
     return np.array(draws[10:])

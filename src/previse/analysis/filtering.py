@@ -50,10 +50,8 @@ def linear_stages(program: Program, name: str) -> dict[str, tuple[Array, Array]]
         raise ModelError(
             f"{name} cannot be filtered, since a revision or an exact value has no time. Read it with noise."
         )
-    elements, found = (
-        np.arange(size_of(variable.axes)).reshape(length, -1),
-        np.empty((2, 2, length, size_of(variable.axes[1:]))),
-    )
+    elements = np.arange(size_of(variable.axes)).reshape(length, -1)
+    found = np.empty((2, 2, length, size_of(variable.axes[1:])))
     for time in range(-1, length):
         solution = run(_up_to(program, timeline, time), "auto", np.random.default_rng(0), 2000)
         for stage in (k for k in (0, 1) if 0 <= time + k < length):

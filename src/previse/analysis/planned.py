@@ -120,7 +120,7 @@ def plan_rows(case: Case, solution: Solution, rows: Dataset | None, name: str | 
         variable = solution.program.variables[solution.known_name(node.name)]
         if variable.observed is None:
             return Planned(solution, variable, np.arange(size_of(variable.axes)), variable.axes)
-        unseen = np.flatnonzero(np.isnan(variable.observed))
+        unseen = variable.unseen
         if not len(unseen):
             raise DataError(f"every row of {node.name} is observed already. Give a table of the rows that you mean.")
         return Planned(solution, variable, unseen, (Axis("plate", len(unseen), Labels(unseen)),))

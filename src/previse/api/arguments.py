@@ -18,6 +18,11 @@ def generator(rng: Any, default: int | None = None) -> np.random.Generator:
         raise ModelError(f"rng is a whole number, 0 or more, or a NumPy generator, not {rng!r}.") from None
 
 
+def seed_from(rng: Any) -> int:
+    """A fixed one, unless the user gave a seed or a generator."""
+    return int(generator(rng, 0).integers(2**63))
+
+
 def whole_number(value: Any, name: str) -> int:
     if not isinstance(value, int | float | np.number) or not (1 <= value < np.inf and value == int(value)):
         raise ModelError(f"{name} is a whole number, 1 or more, not {value!r}.")

@@ -16,7 +16,8 @@ from previse.api.arguments import tail_chances
 from previse.api.chains import quantity_of
 from previse.api.decisions import rank_for_states
 from previse.api.network import NetworkPosterior
-from previse.api.posterior import Posterior, plain_estimates
+from previse.api.plain import plain_estimates
+from previse.api.posterior import Posterior
 from previse.api.quantity import Quantity
 from previse.engines.arrays import Array
 from previse.errors import ModelError, listing, suggestion
@@ -31,7 +32,7 @@ from previse.inference.discrete.tables import States, Tables
 from previse.inference.simulation import shaped_draws
 from previse.inference.solution import Solution, UnknownName
 from previse.inference.summary import count_observed, summarise
-from previse.language.expressions import Expression, normalise
+from previse.language.expressions import Expression, name_of
 from previse.language.structure import Structure
 from previse.results.estimates import Section, Summary
 from previse.results.plan import Plan, Step
@@ -74,7 +75,7 @@ class ConditionalPosterior(NetworkPosterior):
         return [each.attached(tables) for each in self._solved if each.block.partition]
 
     def __getitem__(self, name: str | Expression) -> Any:
-        text = name.name if isinstance(name, Expression) else normalise(str(name))
+        text = name_of(name)
         if text not in self._homes and text not in self._entered.tables.nodes:
             raise UnknownName(f"there is no node {text!r}. {suggestion(text, list(self))}")
         return quantity_of(self._homes[text], text) if text in self._homes else super().__getitem__(name)

@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from previse.api.arguments import generator, numbers, whole_number
+from previse.api.arguments import numbers, seed_from, whole_number
 from previse.api.model import Model
 from previse.api.posterior import Posterior
-from previse.engines.densities.sampling import Schedule
+from previse.engines.densities.scheduled import Schedule
 from previse.errors import DataError, ModelError, suggestion
 from previse.files.inputs import load_data
 from previse.inference.binding.evaluation import Evaluator
@@ -145,5 +145,5 @@ def _updated(
     fixed = Schedule(**given) if given else None
     if fixed is not None and (fixed.jumps < 4 * fixed.thin or fixed.chains < 2):
         raise ModelError("a set walk needs two chains or more, and jumps for four kept draws or more. Lengthen it.")
-    seed = int(generator(rng, 0).integers(2**63))
+    seed = seed_from(rng)
     return Posterior(Case(model.graph, (load_data(data, model.graph),), method, seed, whole_number(ess, "ess"), fixed))

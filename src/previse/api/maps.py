@@ -65,10 +65,8 @@ def _slab(found: Posteriors, observed: str, level: float) -> dict[str, np.ndarra
 
 def make_maps(base: Case, scan: Scan, out: Path, level: float) -> dict[str, Any]:
     """Gives the record that it writes beside the maps."""
-    model, size = (
-        write_nodes(base.graph.nodes.values()),
-        SLAB * (16 if base.method in ("laplace", "variational") else 1),
-    )
+    model = write_nodes(base.graph.nodes.values())
+    size = SLAB * (16 if base.method in ("laplace", "variational") else 1)
     shared = [each for table in scan.shared.tables for each in table.cells.values()]
     settings = (model, base.method, base.seed, base.ess, level, repr(scan.shared.constants), *shared)
     store = out / f".unfinished-{_digest(scan.voxels, *scan.cases.values(), *settings)}"
@@ -76,10 +74,8 @@ def make_maps(base: Case, scan: Scan, out: Path, level: float) -> dict[str, Any]
         store.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise DataError(f"{out} cannot be made: {error.strerror}. Choose another place.") from None
-    cases, starts = (
-        replace(read_cases(base, scan.cases, None), level=level, keys=scan.voxels),
-        range(0, len(scan.voxels), size),
-    )
+    cases = replace(read_cases(base, scan.cases, None), level=level, keys=scan.voxels)
+    starts = range(0, len(scan.voxels), size)
     with progress("Mapping", len(starts)) as advance:
         for start in starts:
             if not (path := store / f"{start}.npz").exists():
@@ -112,10 +108,8 @@ def _assemble(scan: Scan, paths: list[Path], out: Path) -> tuple[list[str], np.n
                 found.append(slab.files if not name else slab.get(name))
         return found
 
-    names, status = (
-        [name for name in dict.fromkeys(e for own in read("") for e in own) if name != "plan"],
-        read("status"),
-    )
+    names = [name for name in dict.fromkeys(e for own in read("") for e in own) if name != "plan"]
+    status = read("status")
     for name in names:
         pieces, start = read(name), 0
         shape = next(each.shape[1:] for each in pieces if each is not None)

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from previse.api import graphs
-from previse.api.arguments import generator, tail_chances, whole_number
+from previse.api.arguments import seed_from, tail_chances, whole_number
 from previse.api.posterior import Posterior
 from previse.errors import ModelError, PreviseError, collecting, located, suggestion
 from previse.files.inputs import load_data
@@ -101,7 +101,7 @@ class Model:
         `method` is "auto", "single-pass", "iterated", "grid", "laplace", "variational" or "mcmc".
         Any sampling runs to `ess` effective draws, from the seed or generator `rng`, or from a fixed seed.
         """
-        seed = int(generator(rng, 0).integers(2**63))
+        seed = seed_from(rng)
         case = Case(self.graph, (load_data(data, self.graph),), method, seed, whole_number(ess, "ess"))
         return Posterior(case if self.graph.has_discrete else with_prior_baselines(case))
 
@@ -118,7 +118,7 @@ class Model:
         from previse.api.each.cases import read_cases
         from previse.api.each.dispatch import update_each
 
-        seed = int(generator(rng, 0).integers(2**63))
+        seed = seed_from(rng)
         base = Case(
             self.graph, (load_data(shared, self.graph),), require_method(method), seed, whole_number(ess, "ess")
         )

@@ -20,7 +20,7 @@ from previse.inference.discrete.entry import enter
 from previse.inference.discrete.findings import as_likelihoods
 from previse.inference.discrete.propagated import Attached, Entered
 from previse.inference.discrete.tables import States, Tables, build_tables
-from previse.language.expressions import Expression, normalise
+from previse.language.expressions import Expression, name_of
 from previse.results.estimates import Section
 from previse.results.plan import Plan, Step
 from previse.views import tables
@@ -38,7 +38,7 @@ class NetworkAnswers:
     _marginals: np.ndarray
 
     def _node(self, name: str | Expression) -> States:
-        return self._entered.tables.node(name.name if isinstance(name, Expression) else normalise(str(name)))
+        return self._entered.tables.node(name_of(name))
 
     def __getitem__(self, name: str | Expression) -> Any:
         node = self._node(name)

@@ -52,11 +52,6 @@ def _spread(solution: Solution, name: str, elements: np.ndarray) -> plots.Spread
     return found.mean[elements], ends[:, 0], ends[:, 1]
 
 
-def _unseen(quantity: Quantity) -> np.ndarray:
-    observed = quantity.variable.observed
-    return quantity.elements if observed is None else np.flatnonzero(np.isnan(observed))
-
-
 def _times(quantity: Quantity) -> np.ndarray:
     program, axis = quantity._solution.program, quantity.axes[0]
     for line in program.evaluator.timelines.values():
@@ -102,7 +97,7 @@ def _beliefs(posterior: Posterior, names: list[str]) -> Any:
             found.append((name, 0.9 + 0.25 * min(len(before), _MOST_ROWS), draw))
         elif _is_in_time(quantity) and quantity.shape[0] > 1 and quantity.variable.observed is None:
             found.append((name, 2.4, partial(_over_time, posterior, quantity)))
-        elif len(elements := _unseen(quantity)) and (len(names) == 1 or quantity.variable.observed is None):
+        elif len(elements := quantity.variable.unseen) and (len(names) == 1 or quantity.variable.observed is None):
             shown = min(len(elements), _MOST_ROWS)
             note = f": the {shown} highest of {len(elements):,}" * (shown < len(elements))
             found.append((name + note, 0.75 + 0.25 * shown, partial(_elements, posterior, quantity, elements)))
@@ -254,10 +249,8 @@ def plot(thing: Any) -> Any:
         raise ModelError("plot takes a posterior, the table from rank or compare, a NIfTI file, or an array of voxels.")
     shown = thing[:_MOST_ROWS]
     if "probability" in columns:
-        name, draw = (
-            "Models",
-            partial(plots.bars, labels=list(shown.index), values=shown["probability"], name="probability"),
-        )
+        name = "Models"
+        draw = partial(plots.bars, labels=list(shown.index), values=shown["probability"], name="probability")
     else:
         inputs = shown[[each for each in columns[: columns.index("reduction")] if each != "cost"]].to_numpy().tolist()
         labels, chosen = [", ".join(map(text_of, row)) for row in inputs], shown.get("chosen", 0) > 0

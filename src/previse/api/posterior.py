@@ -20,12 +20,13 @@ from previse.api.arguments import generator, numbers, tail_chances, thresholds, 
 from previse.api.chains import quantity_of
 from previse.api.diagnosis import Diagnosis
 from previse.api.frames import summary_frame
+from previse.api.plain import as_plain, plain_estimates
 from previse.api.quantity import Quantity
 from previse.api.targets import as_variable, outer_variable, single_target
 from previse.errors import ModelError, UnidentifiedError
 from previse.files.inputs import load_data
 from previse.files.saved import load_case, save_case
-from previse.inference.binding.values import labels_at, shape_of, size_of
+from previse.inference.binding.values import labels_at, size_of
 from previse.inference.building.misspellings import require_evidence
 from previse.inference.building.program import Variable
 from previse.inference.carrying_on import rebase
@@ -48,6 +49,7 @@ from previse.views.drawing import Drawing
 
 if TYPE_CHECKING:
     import pandas
+
 
 #: The rows of each node that are printed.
 SHOWN = 40
@@ -396,24 +398,3 @@ def pool(posteriors: Iterable[Posterior]) -> Posterior:
     if not given or not all(isinstance(each, Posterior) for each in given):
         raise ModelError("pool takes a list of posteriors. For Moments, use combine.")
     return Posterior(pool_cases([each._case for each in given]))
-
-
-def plain_estimates(solution: Solution, name: str) -> dict[str, Any] | None:
-    """None for a node that was wholly observed."""
-    variable = solution.program.variables[name]
-    if variable.observed is not None and not np.isnan(variable.observed).any():
-        return None
-    found, shape = solution.estimates(name), shape_of(variable.axes)
-    if variable.states is not None:
-        labels = quantity_of(solution, name).labels
-        return {"labels": labels, "states": variable.states, "probs": as_plain(found.mean.reshape(shape))}
-    columns = {"mean": found.mean, "sd": np.sqrt(found.variance)}
-    columns |= {} if found.errors is None else {"mcse": found.errors[0], "sd_mcse": found.errors[1]}
-    return {"labels": Quantity(solution, name).labels} | {
-        key: as_plain(each.reshape(shape)) for key, each in columns.items()
-    }
-
-
-def as_plain(values: Any) -> Any:
-    finite = np.isfinite(values)
-    return np.asarray(values).tolist() if finite.all() else np.where(finite, values, np.array(None)).tolist()

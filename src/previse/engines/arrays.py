@@ -43,7 +43,7 @@ def stack_rows(blocks: list[Rows], width: int) -> Rows:
     """Blocks of rows one under another."""
     if len(blocks) <= 1:
         return widen(blocks[0], width) if blocks else no_rows(0, width)
-    bases = np.cumsum([0] + [block.nnz for block in blocks]).tolist()
+    bases = starts_of([block.nnz for block in blocks]).tolist()
     starts = [block.indptr[:-1] + base for block, base in zip(blocks, bases, strict=False)]
     return make_rows(
         np.concatenate([block.data for block in blocks]),
@@ -114,6 +114,11 @@ def first_of_each(codes: Array, count: int) -> Array:
     first = np.full(count, -1)
     first[codes[::-1]] = np.arange(len(codes) - 1, -1, -1)
     return first
+
+
+def members_of(codes: Array) -> list[Array]:
+    """For each of the codes 0, 1 and so on, the positions at which it occurs."""
+    return np.split(np.argsort(codes, kind="stable"), np.cumsum(np.bincount(codes))[:-1])
 
 
 def distinct(keys: Array) -> tuple[Array, Array]:

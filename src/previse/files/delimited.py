@@ -63,11 +63,9 @@ def read_delimited(
     lines = as_station_table(lines) or lines
     separator, start = _find_header(lines, wanted)
     lines = [each.strip().expandtabs(1) + "\n" for each in lines] if separator == " " else lines
-    reader, rows, ends = (
-        csv.reader(islice(lines, start, None), delimiter=separator, skipinitialspace=True),
-        [],
-        [],
-    )
+    reader = csv.reader(islice(lines, start, None), delimiter=separator, skipinitialspace=True)
+    rows = []
+    ends = []
     try:
         for row in reader:
             rows.append(tuple(row))

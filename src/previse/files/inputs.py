@@ -147,10 +147,8 @@ class _Loader:
         if pandas is not None and isinstance(frame, pandas.DataFrame):
             levels = [level for level in frame.index.names if level is not None and level not in frame.columns]
             frame = frame.reset_index(levels) if levels else frame
-            headers, columns = (
-                list(map(str, frame.columns)),
-                [_from_series(frame.iloc[:, k]) for k in range(frame.shape[1])],
-            )
+            headers = list(map(str, frame.columns))
+            columns = [_from_series(frame.iloc[:, k]) for k in range(frame.shape[1])]
         else:
             import narwhals
 

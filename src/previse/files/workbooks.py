@@ -93,10 +93,8 @@ def read_workbook(
     tables = []
     for title in chosen:
         start, rows = -headers[title][-1], sheets[title]
-        header, filled = (
-            match_headers(rows[start], wanted),
-            [k for k in range(start + 1, len(rows)) if "".join(rows[k]).strip()],
-        )
+        header = match_headers(rows[start], wanted)
+        filled = [k for k in range(start + 1, len(rows)) if "".join(rows[k]).strip()]
         if not filled:
             continue
         kept = list(range(start + 1, filled[-1] + 1)) if in_time or sum(map(bool, header)) == 1 else filled

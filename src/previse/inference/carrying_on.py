@@ -10,7 +10,7 @@ import numpy as np
 from previse.engines.arrays import Array
 from previse.engines.terms.algebra import as_linear, concatenate
 from previse.errors import ConvergenceError, listing, located
-from previse.inference.building.revisions import read_revision
+from previse.inference.building.revised import read_revision
 from previse.inference.case import Case
 from previse.inference.data.dataset import Baseline, Dataset, GivenRevision
 from previse.inference.data.retraction import without_evidence
@@ -65,10 +65,8 @@ def _with_labels(solution: Solution, given: GivenRevision) -> GivenRevision:
 
 def _rebase(case: Case, solution: Solution, given: GivenRevision) -> GivenRevision:
     revised = read_revision(solution.program, given)
-    scores, belief = (
-        solution.moments_of(as_linear(0.0, 1) if revised.has_no_marginal else revised.scores),
-        solution.belief,
-    )
+    scores = solution.moments_of(as_linear(0.0, 1) if revised.has_no_marginal else revised.scores)
+    belief = solution.belief
     flat = belief.flat_loadings(scores.forms)
     mean, sd, _ = _moments(solution, given)
     baseline = Baseline(

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from previse.engines.densities.sampling import Schedule
+from previse.engines.densities.scheduled import Schedule
 from previse.errors import DataError, ModelError, listing
 from previse.inference.building.program import Program
 from previse.inference.data.dataset import Dataset

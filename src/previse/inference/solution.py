@@ -135,7 +135,7 @@ class Solution:
                 if variable.observed is None:
                     found = self.estimate(variable.content, size)
                 else:
-                    unseen = np.flatnonzero(np.isnan(variable.observed))
+                    unseen = variable.unseen
                     found = self.estimate(pick(variable.content, unseen), len(unseen)).among(variable.observed)
             self._estimates[name] = found.frozen()
         return self._estimates[name]

@@ -20,7 +20,7 @@ def summarise(
     """`prior` is called only if some prior moments were not stated outright. Without it there are no prior columns."""
     program, sections = solution.program, []
     for name, variable in program.variables.items():
-        unseen = _unseen(variable)
+        unseen = variable.unseen
         if len(unseen) and not name.startswith("_"):
             at = unseen[:most]
             places = np.unravel_index(at, shape_of(variable.axes)) if variable.axes else ()
@@ -36,19 +36,13 @@ def heading(program: Program) -> Summary:
     return Summary(count_observed(program), list(dict.fromkeys(program.revised)), program.unused, [])
 
 
-def _unseen(variable: Variable) -> Array:
-    return (
-        np.arange(size_of(variable.axes)) if variable.observed is None else np.flatnonzero(np.isnan(variable.observed))
-    )
-
-
 def count_observed(program: Program) -> dict[str, tuple[int, int]]:
     counts: dict[str, tuple[int, int]] = {}
     for variables in (program.variables, *program.later):
         for name, variable in variables.items():
             if variable.observed is not None:
                 (seen, total), size = counts.get(name, (0, 0)), len(variable.observed)
-                counts[name] = seen + size - len(_unseen(variable)), total + size
+                counts[name] = seen + size - len(variable.unseen), total + size
     return counts
 
 

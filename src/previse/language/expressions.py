@@ -173,6 +173,11 @@ def freeze(value: Any, depth: int = 0) -> Any:
     return value.copy() if hasattr(value, "tocsr") else value
 
 
+def name_of(node: Any) -> str:
+    """For a node that may be given as itself or as text."""
+    return node.name if isinstance(node, Expression) else normalise(str(node))
+
+
 def expressions_in(value: Any) -> Iterator[Expression]:
     """The outermost expressions within lists, dicts and statements."""
     if isinstance(value, Expression):

@@ -17,7 +17,7 @@ from previse.engines.terms.traversal import take
 from previse.errors import PreviseError, listing
 from previse.inference.binding.values import labels_at
 from previse.inference.building.program import Readings
-from previse.inference.building.revisions import read_revision
+from previse.inference.building.revised import read_revision
 from previse.inference.case import Case
 from previse.inference.solution import Solution
 
@@ -54,11 +54,9 @@ def _prior_residuals(solution: Solution, term: Any, values: Array, noise: Any) -
 
 def _noisy(solution: Solution, readings: Readings, at: Array) -> SourceRows:
     """Each Gaussian reading is a source of its own, whose increment is its precision."""
-    term, y, noise = (
-        take(readings.term, at),
-        readings.values[at],
-        np.broadcast_to(readings.sd, len(readings.values))[at] ** 2,
-    )
+    term = take(readings.term, at)
+    y = readings.values[at]
+    noise = np.broadcast_to(readings.sd, len(readings.values))[at] ** 2
     found = solution.estimate(term, len(at))
     kept = 1 - found.variance / noise
     kept = np.where(kept > 1e-10, kept, np.nan)

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from previse.engines.arrays import members_of
 from previse.errors import DataError, listing, suggestion
 from previse.files.inputs import load_data
 from previse.inference.case import Case
@@ -121,7 +122,7 @@ def read_cases(base: Case, cases: Any, by: str | None) -> Cases:
     if by not in table.cells:
         raise DataError(f"{table.title} has no column {by!r}. {suggestion(by, table.cells)}")
     labels, codes = Labels.first_seen(table.column(by).labels)
-    groups = np.split(np.argsort(codes, kind="stable"), np.cumsum(np.bincount(codes))[:-1])
+    groups = members_of(codes)
     return Cases(base, table, groups, labels.values.tolist())
 
 

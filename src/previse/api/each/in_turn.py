@@ -69,10 +69,8 @@ def in_turn(cases: Cases) -> Posteriors:
     # A fault in every case is one in the model, or in how the cases were given.
     if all(each.fault for each in found) and isinstance(found[0].fault, ModelError | DataError):
         raise found[0].fault
-    longest, answered = (
-        max(found, key=lambda each: each.size),
-        [each if each.status in (OK, PRESSED) else _One() for each in found],
-    )
+    longest = max(found, key=lambda each: each.size)
+    answered = [each if each.status in (OK, PRESSED) else _One() for each in found]
     kept = {}
     for name, node in longest.nodes.items():
         own = [each.nodes[name].values if name in each.nodes else {} for each in answered]

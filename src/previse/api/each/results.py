@@ -13,7 +13,7 @@ from previse.api.each.cases import Cases
 from previse.api.posterior import Posterior
 from previse.api.tracks import Chances, Track
 from previse.errors import ModelError, UnidentifiedError, listing, suggestion
-from previse.language.expressions import Expression, normalise
+from previse.language.expressions import Expression, name_of
 
 OK, NO_DATA, NOT_CONVERGED, PRESSED, FAILED = "ok", "no data", "not converged", "pressed against a bound", "failed"
 
@@ -130,7 +130,7 @@ class Posteriors:
         return (name for name in self._kept if not name.startswith("_"))
 
     def __getitem__(self, name: str | Expression) -> Results:
-        text = name.name if isinstance(name, Expression) else normalise(str(name))
+        text = name_of(name)
         if text not in self._kept:
             raise ModelError(f"there is no node {text!r}. {suggestion(text, self._kept)}")
         return Results(self, text, self._kept[text])

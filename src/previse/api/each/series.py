@@ -56,11 +56,9 @@ def as_series(cases: Cases) -> Posteriors | None:
     own = [k for k, each in enumerate(program.readings) if name in graph.observed_by(each.node)]
     if space is None or len(own) != 1 or program.variables[program.readings[own[0]].node.name].prediction is None:
         return None
-    flat, span, places = (
-        values.reshape(len(values), -1),
-        space.spans[own[0]],
-        program.readings[own[0]].values.astype(int),
-    )
+    flat = values.reshape(len(values), -1)
+    span = space.spans[own[0]]
+    places = program.readings[own[0]].values.astype(int)
     rows = flat
     if len(space.values) != flat.shape[1] or (places != np.arange(len(places))).any():
         rows = np.tile(space.values, (len(flat), 1))

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from previse.engines.arrays import Array, Rows, scale_rows, stack_rows, take_rows, unit_rows, widen
+from previse.engines.arrays import Array, Rows, scale_rows, stack_rows, starts_of, take_rows, unit_rows, widen
 from previse.engines.terms.algebra import as_linear, is_linear
 from previse.engines.terms.coordinates import FormBook, at_points, locate
 from previse.engines.terms.term import Curve, Linear, Quantity, Reduction, Term
@@ -58,7 +58,7 @@ class Atoms:
 def join_atoms(parts: list[Atoms], width: int) -> Atoms:
     if len(parts) == 1:
         return parts[0]
-    starts = np.cumsum([0] + [part.count for part in parts])
+    starts = starts_of([part.count for part in parts])
 
     def curve(index: Array, points: Array) -> Array:
         values, owner = np.empty(points.shape), np.searchsorted(starts, index, side="right") - 1

@@ -15,7 +15,7 @@ from typing import Any, cast
 import numpy as np
 from scipy import sparse, special
 
-from previse.engines.arrays import Array, Rows, entry_rows, row_lengths, unit_rows, widen
+from previse.engines.arrays import Array, Rows, entry_rows, row_lengths, starts_of, unit_rows, widen
 from previse.engines.beliefs.atoms import Additive, Atoms, as_additive, as_atoms
 from previse.engines.beliefs.part import Against, IntegratedPart, Part
 from previse.engines.kinematics.components import renumber
@@ -135,10 +135,8 @@ class Belief:
         if shares is None:
             return None
         size = forms.shape[0]
-        total, curved = (
-            np.zeros((size, size) if against == "all" else size),
-            {id(part): (at, own) for part, at, own in shares},
-        )
+        total = np.zeros((size, size) if against == "all" else size)
+        curved = {id(part): (at, own) for part, at, own in shares}
         for part in {id(p): p for p in [*(p for p, _, _ in shares), *(p for p, _ in self._touched(forms))]}.values():
             none = np.zeros(0, np.int64)
             at, own = curved.get(id(part), (none, Atoms(Rows((0, len(part.variables))), none)))
@@ -192,7 +190,7 @@ class Belief:
         with np.errstate(all="ignore"):
             sums = [None if self.is_sampled(each) else as_additive(each, self.width) for each in whole]
             if all(sums):
-                starts = np.cumsum([0] + [each.size for each in whole])
+                starts = starts_of([each.size for each in whole])
                 placed = [
                     a.mapped(unit_rows(np.arange(*starts[k : k + 2]), size).T.tocsr()) for k, a in enumerate(sums) if a
                 ]

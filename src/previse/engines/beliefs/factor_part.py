@@ -201,10 +201,8 @@ class FactorPart(IntegratedPart):
         found, cavity = star.condition(group, sources, units, w), star.cavity(units, w)
         log_weights = np.log(self.rule.weights[alive, None]) + (cavity.log_scale - found.log_mass).reshape(-1, count)
         ends = found.windows.reshape(len(w), count, 3)
-        low, high = (
-            (ends[..., 0] + shift * w[:, None]).min(axis=0),
-            (ends[..., 1] + shift * w[:, None]).max(axis=0),
-        )
+        low = (ends[..., 0] + shift * w[:, None]).min(axis=0)
+        high = (ends[..., 1] + shift * w[:, None]).max(axis=0)
         finest = ((ends[..., 1] - ends[..., 0]) / ends[..., 2]).min(axis=0)
         points = np.where(
             ends[..., 2].max(axis=0) < trapezoid.MOST, 2 ** np.ceil(np.log2((high - low) / finest / 2)), 256

@@ -26,11 +26,9 @@ def _accept(
         ratio, level = ratios[case], logs[case]
         for start in range(0, tried.shape[2], chains):
             end = start + chains
-            moves, new, new_level = (
-                uniforms[case, start:end],
-                tried_ratios[case, start:end],
-                tried_logs[case, start:end],
-            )
+            moves = uniforms[case, start:end]
+            new = tried_ratios[case, start:end]
+            new_level = tried_logs[case, start:end]
             out = draw_ratios[case, first + start : first + end]
             for c in range(chains):
                 moves[c] = exp(new[c] - ratio[c]) - moves[c]
@@ -88,10 +86,8 @@ class Chains:
 
     def glide(self, step: float, count: int) -> Array:
         """A Hamiltonian move of `count` leapfrog steps, whose size differs from chain to chain."""
-        momentum, steps = (
-            self.streams.normal(*self.points.shape[1:]),
-            step * 1.4 * 0.3 ** self.streams.uniform(1, self.logs.shape[1]),
-        )
+        momentum = self.streams.normal(*self.points.shape[1:])
+        steps = step * 1.4 * 0.3 ** self.streams.uniform(1, self.logs.shape[1])
         energy, tried = (momentum**2).sum(axis=1), self.points
         logs, slopes = self.density.with_slopes(tried, self.root)
         for _ in range(count):

@@ -55,10 +55,8 @@ class Grid:
 
         With no density, the log masses are interpolated.
         """
-        size, copies = (
-            len(self.centre),
-            np.ceil(count * np.sqrt(self.weights) / np.sqrt(self.weights).sum()).astype(int),
-        )
+        size = len(self.centre)
+        copies = np.ceil(count * np.sqrt(self.weights) / np.sqrt(self.weights).sum()).astype(int)
         owner = np.repeat(np.arange(len(copies)), copies)
         if size == 1:
             offsets = ((np.arange(len(owner)) - np.repeat(copies.cumsum() - copies, copies) + 0.5) / copies[owner])[

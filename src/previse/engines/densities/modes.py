@@ -1,4 +1,4 @@
-"""Modes by damped Newton steps, and the Gaussians of Laplace's and of the variational method.
+"""Modes by damped Newton steps, and the Gaussians of Laplace's method.
 
 Each problem keeps a root S, the inverse root of its last damped curvature. Derivatives are taken along its columns, so
 nothing depends on the units. The next metric is the curvature plus `damping` times the last.
@@ -15,9 +15,6 @@ from previse.engines.arrays import LOG_2PI, Array
 from previse.engines.densities.density import Density
 from previse.engines.densities.random import Streams
 from previse.engines.native.compiler import helper, kernel
-
-#: The largest expected slope, and gap in curvature, at which the variational method stops.
-_VARIATIONAL_MISS = 0.02
 
 
 @dataclass(frozen=True)
@@ -51,7 +48,7 @@ def _factorise(bend: Array, damping: float, lower: Array) -> bool:
 
 
 @kernel
-def _propose(
+def propose_steps(
     active: Array, now: tuple[Array, ...], damping: Array, centres: Array, roots: Array, gains: Array, lower: Array
 ) -> None:
     """The damped Newton step, the root after it, and the squared length of the step in that root's units."""
@@ -112,22 +109,18 @@ def climb(
     now, damping, settled = (centre, root, height, slope, bend), np.ones(count), np.zeros(count, bool)
     active, lower = np.flatnonzero(np.isfinite(height)), np.zeros((size + 1, size))
     for _ in range(most):
-        centres, steps, gains = (
-            np.empty((len(active), size)),
-            np.empty((len(active), size, size)),
-            np.empty(len(active)),
-        )
-        _propose(active, now, damping, centres, steps, gains, lower)
+        centres = np.empty((len(active), size))
+        steps = np.empty((len(active), size, size))
+        gains = np.empty(len(active))
+        propose_steps(active, now, damping, centres, steps, gains, lower)
         done = (gains < tolerance) & (damping[active] <= (0.11 if tolerance > 1 else 0.011))
         going = ~done & (damping[active] < 1e12) & (gains < np.inf)
         if not going.all():
             at = active[done]
-            centre[at], root[at], height[at], settled[at] = (
-                centres[done],
-                steps[done],
-                height[at] + gains[done] / 2,
-                True,
-            )
+            centre[at] = centres[done]
+            root[at] = steps[done]
+            height[at] = height[at] + gains[done] / 2
+            settled[at] = True
             active, centres, steps, gains = active[going], centres[going], steps[going], gains[going]
         if not len(active):
             break
@@ -182,54 +175,3 @@ def inverted(roots: Array) -> Array:
     """A root that has collapsed or overflowed gives NaN."""
     usable = np.isfinite(np.linalg.slogdet(roots)[1])[..., None, None]
     return np.where(usable, np.linalg.inv(np.where(usable, roots, np.eye(roots.shape[-1]))), np.nan)
-
-
-@kernel
-def _expect(
-    active: Array, logs: Array, slopes: Array, now: tuple[Array, ...], misses: Array, paces: Array, settled: Array
-) -> None:
-    """From the points about each centre: the lower bound, and a step's slope and curvature, cut short by its pace."""
-    _, _, height, slope, bend = now
-    size = slope.shape[1]
-    for n, k in enumerate(active):
-        miss, height[k] = 0.0, size / 2
-        for point in range(2 * size):
-            height[k] += logs[n, point] / (2 * size)
-        for i in range(size):
-            slope[k, i] = 0.0
-            for j in range(size):
-                slope[k, i] += (slopes[n, i, j] + slopes[n, i, size + j]) / (2 * size)
-                across = slopes[n, i, size + j] - slopes[n, i, j] + slopes[n, j, size + i] - slopes[n, j, i]
-                bend[k, i, j] = across / (4 * math.sqrt(size)) - (i == j)
-                miss = max(miss, abs(bend[k, i, j])) if math.isfinite(across) else np.inf
-            miss = max(miss, abs(slope[k, i]))
-        paces[k] *= 0.6 if miss > misses[k] else 1.0
-        misses[k], settled[k], step = miss, miss < _VARIATIONAL_MISS, paces[k] / max(1.0, 0.7 * miss)
-        for i in range(size):
-            slope[k, i] *= step
-            for j in range(size):
-                bend[k, i, j] = (i == j) + step * bend[k, i, j]
-
-
-def variational(density: Density, peaks: Peaks, most: int = 200) -> Peaks:
-    """The Gaussian whose expected slope is zero and whose precision is the expected curvature.
-
-    Expectations are over the 2d points at ±√d along its axes. Its `log_mass` is the lower bound on the evidence.
-    """
-    (count, size), active = peaks.centre.shape, np.flatnonzero(peaks.settled)
-    centre, root, height = peaks.centre.copy(), peaks.root.copy(), peaks.height.copy()
-    now = (centre, root, height, np.empty(centre.shape), np.empty(root.shape))
-    misses, paces, settled = np.full(count, np.inf), np.ones(count), np.zeros(count, bool)
-    centres, roots, lower = centre[active], root[active], np.zeros((size + 1, size))
-    offsets = math.sqrt(size) * np.hstack([np.eye(size), -np.eye(size)])
-    for _ in range(most):
-        if not len(active):
-            break
-        points = (roots.reshape(-1, size) @ offsets).reshape(len(active), size, -1) + centres[..., None]
-        logs, slopes = map(np.ascontiguousarray, density.take(active).with_slopes(points, roots))
-        _expect(active, logs, slopes, now, misses, paces, settled)
-        active = active[~settled[active] & (misses[active] < np.inf)]
-        centres, roots = centres[: len(active)], roots[: len(active)]
-        _propose(active, now, np.zeros(count), centres, roots, np.empty(len(active)), lower)
-        centre[active], root[active] = centres, roots
-    return Peaks(centre, root, height, settled)

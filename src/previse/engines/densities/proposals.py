@@ -15,146 +15,9 @@ from previse.engines.arrays import Array
 from previse.engines.densities.density import Density
 from previse.engines.densities.modes import Peaks, inverted
 from previse.engines.densities.random import Streams
-from previse.engines.native.compiler import helper, kernel
-from previse.engines.native.elementary import exp, log, softplus
+from previse.engines.densities.students import DEGREES, mixture_density, place_draws, share_out, sum_moments
 
-_DEGREES, _GUARD, _MOST_ROUNDS = 6, 0.02, 80
-
-
-#: Up to this many components, placing every point by each of them in vectors beats placing each by its own.
-_FEW_COMPONENTS = 4
-
-
-@helper
-def _along(direction: Array, start: float, points: Array, out: Array) -> None:
-    """start + direction·points, taking up to four variables in each pass."""
-    size = len(direction)
-    for j in range(0, size, 4):
-        rows = (j, min(j + 1, size - 1), min(j + 2, size - 1), min(j + 3, size - 1))
-        p, q, r, s = points[rows[0]], points[rows[1]], points[rows[2]], points[rows[3]]
-        a, b = direction[j], direction[rows[1]] * (j + 1 < size)
-        c, d = direction[rows[2]] * (j + 2 < size), direction[rows[3]] * (j + 3 < size)
-        for n in range(len(out)):
-            out[n] = (out[n] if j else start) + a * p[n] + b * q[n] + c * r[n] + d * s[n]
-
-
-@helper
-def _whitened(whitener: Array, centre: Array, points: Array, out: Array) -> None:
-    start = 0.0
-    for j in range(len(centre)):
-        start -= whitener[j] * centre[j]
-    _along(whitener, start, points, out)
-
-
-@helper
-def _place_singly(
-    weights: Array, centres: Array, roots: Array, noise: Array, stretch: Array, pick: Array, out: Array
-) -> None:
-    for n in range(len(pick)):
-        k, below = 0, 0.0
-        for weight in weights[:-1]:
-            below += weight
-            k += pick[n] > below
-        for i in range(len(out)):
-            total = 0.0
-            for j in range(len(out)):
-                total += roots[k, i, j] * noise[j, n]
-            out[i, n] = centres[k, i] + stretch[n] * total
-
-
-@kernel
-def _place(weights: Array, centres: Array, roots: Array, noise: Array, uniforms: Array, out: Array) -> None:
-    """A χ² with six degrees is −2·log of three uniforms' product. A fourth picks the component."""
-    count, size = centres.shape[1:]
-    for case in range(len(out)):
-        stretch, second, third, pick = uniforms[case, 0], uniforms[case, 1], uniforms[case, 2], uniforms[case, 3]
-        for n in range(len(stretch)):
-            stretch[n] = math.sqrt(-0.5 * _DEGREES / log(stretch[n] * second[n] * third[n]))
-        if count > _FEW_COMPONENTS:
-            _place_singly(weights[case], centres[case], roots[case], noise[case], stretch, pick, out[case])
-            continue
-        below, along = 0.0, second
-        for k in range(count):
-            for i in range(size):
-                _along(roots[case, k, i], 0.0, noise[case], along)
-                row, centre = out[case, i], centres[case, k, i]
-                for n in range(len(row)):
-                    placed, kept = centre + stretch[n] * along[n], row[n]
-                    row[n] = placed if pick[n] > below else kept
-            below += weights[case, k]
-
-
-@kernel
-def _log_density(
-    constants: Array, centres: Array, whiteners: Array, points: Array, out: Array, parts: Array, work: Array
-) -> None:
-    """Each component's own share goes into `parts`, if there is room."""
-    size, along, squares = points.shape[1], work[0], work[1]
-    for case in range(len(points)):
-        total = out[case]
-        for k in range(constants.shape[1]):
-            for n in range(len(total)):
-                squares[n] = _DEGREES
-            for i in range(size):
-                _whitened(whiteners[case, k, i], centres[case, k], points[case], along)
-                for n in range(len(total)):
-                    squares[n] += along[n] * along[n]
-            constant = constants[case, k]
-            for n in range(len(total)):
-                along[n] = constant - 0.5 * (_DEGREES + size) * log(squares[n])
-            for n in range(len(total) * (k > 0)):
-                total[n] += softplus(along[n] - total[n])
-            for n in range(len(total) * (k == 0)):
-                total[n] = along[n]
-            for n in range(len(total) * (len(parts) > 0)):
-                parts[case, k, n] = along[n]
-
-
-@kernel
-def _shares(parts: Array, weights: Array, work: Array) -> None:
-    """Turn the logs of all but the guard's parts into each one's share of the weights."""
-    top, total = work[0], work[1]
-    for case in range(len(parts)):
-        for n in range(len(top)):
-            top[n], total[n] = -np.inf, 0.0
-        for row in parts[case, :-1]:
-            for n in range(len(top)):
-                top[n] = row[n] if row[n] > top[n] else top[n]
-        for row in parts[case, :-1]:
-            for n in range(len(top)):
-                row[n] = exp(max(row[n] - top[n], -300.0))
-                total[n] += row[n]
-        for n in range(len(top)):
-            total[n] = weights[case, n] / total[n]
-        for row in parts[case, :-1]:
-            for n in range(len(top)):
-                row[n] *= total[n]
-
-
-@kernel
-def _moments(shares: Array, centres: Array, whiteners: Array, points: Array, out: Array, z: Array) -> None:
-    """For each component: the weighted products of (z, 1), where z is a point in its own units. The first row's
-    last entry holds the sum of the squared weights instead.
-    """
-    size, count = points.shape[1:]
-    for case in range(len(points)):
-        for k in range(out.shape[1]):
-            share = shares[case, k]
-            for i in range(size + 1):
-                row = z[i]
-                if i < size:
-                    _whitened(whiteners[case, k, i], centres[case, k], points[case], row)
-                for n in range(count * (i == size)):
-                    row[n] = 1.0
-                for j in range(i + 1):
-                    total, other = 0.0, z[j]
-                    for n in range(count):
-                        total += share[n] * row[n] * other[n]
-                    out[case, k, i, j] = out[case, k, j, i] = total
-            total = 0.0
-            for n in range(count):
-                total += share[n] * share[n]
-            out[case, k, 0, size] = total
+_GUARD, _MOST_ROUNDS = 0.02, 80
 
 
 @dataclass(frozen=True)
@@ -196,20 +59,20 @@ class Proposal:
     @cached_property
     def _prepared(self) -> tuple[Array, Array]:
         size = self.centres.shape[2]
-        scale = math.lgamma((_DEGREES + size) / 2) - math.lgamma(_DEGREES / 2) - size / 2 * math.log(math.pi)
-        constants = np.log(self.weights) - np.linalg.slogdet(self.roots)[1] + scale + _DEGREES / 2 * math.log(_DEGREES)
+        scale = math.lgamma((DEGREES + size) / 2) - math.lgamma(DEGREES / 2) - size / 2 * math.log(math.pi)
+        constants = np.log(self.weights) - np.linalg.slogdet(self.roots)[1] + scale + DEGREES / 2 * math.log(DEGREES)
         return constants, inverted(self.roots)
 
     def draw(self, count: int, streams: Streams) -> Array:
         noise = streams.normal(self.centres.shape[2], count)
         points = np.empty(noise.shape)
-        _place(self.weights, self.centres, self.roots, noise, streams.uniform(4, count), points)
+        place_draws(self.weights, self.centres, self.roots, noise, streams.uniform(4, count), points)
         return points
 
     def log_density(self, points: Array, parts: Array | None = None) -> Array:
         (constants, whiteners), out = self._prepared, np.empty(points.shape[::2])
         parts = np.zeros((0, 0, 0)) if parts is None else parts
-        _log_density(constants, self.centres, whiteners, points, out, parts, np.empty((2, points.shape[2])))
+        mixture_density(constants, self.centres, whiteners, points, out, parts, np.empty((2, points.shape[2])))
         return out
 
     def refitted(self, points: Array, weights: Array) -> Proposal:
@@ -217,8 +80,8 @@ class Proposal:
         (count, size, length), parts = points.shape, np.empty((*self.weights.shape, points.shape[2]))
         sums, work = np.empty((count, parts.shape[1] - 1, size + 1, size + 1)), np.empty((size + 2, length))
         self.log_density(points, parts)
-        _shares(parts, weights + 1e-100, work)
-        _moments(parts, self.centres, self._prepared[1], points, sums, work)
+        share_out(parts, weights + 1e-100, work)
+        sum_moments(parts, self.centres, self._prepared[1], points, sums, work)
         mass = sums[..., size:, size:]
         trust = 1 / (1 + (size + 2) * np.where(mass > 1e-90, sums[..., :1, size:] / mass**2, np.inf))
         shift = sums[..., size:, :size].mT / mass
@@ -232,17 +95,13 @@ class Proposal:
     def mended(self, points: Array, weights: Array, count: int) -> Proposal:
         """The `count` lightest components move to the heaviest draws, which lie where the mixture is too thin."""
         cases, parts = np.arange(len(points))[:, None], np.empty((*self.weights.shape, count))
-        lightest, heaviest = (
-            np.argsort(self.weights[:, :-1], axis=1)[:, :count],
-            np.argsort(-weights, axis=1)[:, :count],
-        )
+        lightest = np.argsort(self.weights[:, :-1], axis=1)[:, :count]
+        heaviest = np.argsort(-weights, axis=1)[:, :count]
         places = np.ascontiguousarray(np.take_along_axis(points, heaviest[:, None], 2))
         self.log_density(places, parts)
         shares, centres, roots = (each[:, :-1].copy() for each in (self.weights, self.centres, self.roots))
-        centres[cases, lightest], roots[cases, lightest] = (
-            places.mT,
-            0.7 * self.roots[cases, parts[:, :-1].argmax(axis=1)],
-        )
+        centres[cases, lightest] = places.mT
+        roots[cases, lightest] = 0.7 * self.roots[cases, parts[:, :-1].argmax(axis=1)]
         shares[cases, lightest] = 0.5 / shares.shape[1]
         return Proposal.guarded(shares, centres, roots)
 

@@ -13,20 +13,25 @@ from dataclasses import dataclass
 import numpy as np
 
 from previse.engines.arrays import Array
+from previse.engines.densities.bridge import bridge
 from previse.engines.densities.chains import Chains
 from previse.engines.densities.density import Density
 from previse.engines.densities.mixing import Mixing, mixing
 from previse.engines.densities.modes import Peaks
 from previse.engines.densities.proposals import Proposal, annealed, tempered
 from previse.engines.densities.random import Streams
-from previse.engines.native.compiler import kernel
-from previse.engines.native.elementary import exp
 
 GOOD_RHAT = 1.01
+
+
 #: With no more variables than this, local moves do no better than the richest mixture.
 _VERY_FEW = 6
+
+
 #: Steps that are thrown away, since chains start from weighted draws and so are nearly settled.
 _SETTLING = 25
+
+
 #: What is watched for convergence, from some cases' numbers and their draws.
 Watch = Callable[[Array, Array], Array]
 
@@ -207,78 +212,8 @@ def _until_precise(
         for chosen, converged in ((good, True), (hopeless, False)):
             if chosen.any():
                 at = slice(None) if chosen.all() else np.flatnonzero(chosen)
-                own, evidence = (
-                    Mixing(*(each[at] for each in vars(found).values())),
-                    bridge(longer[1][at], longer[2][at], count),
-                )
+                own = Mixing(*(each[at] for each in vars(found).values()))
+                evidence = bridge(longer[1][at], longer[2][at], count)
                 yield Draws(cases[at], longer[0][at], watched[at], count, own, *evidence, moves.name, converged)
         going = np.flatnonzero(~good & ~hopeless)
         chains, cases, kept, wanted = chains.take(going), cases[going], [each[going] for each in longer], 1.6 * total
-
-
-def bridge(of_draws: Array, of_proposals: Array, chains: int) -> tuple[Array, Array]:
-    """The log evidence and its error, from the log ratios of density to proposal at draws of each.
-
-    Z = E_q[w/(w + Z)] / E_p[1/(w + Z)], repeated from a first guess. The chains are independent batches.
-    """
-    level = of_draws[:, -50 * chains :].mean(axis=1, keepdims=True)
-    sums = np.empty((2, len(level), chains))
-    going = np.ones(len(level), bool)
-    for _ in range(100):
-        _bridge_sums(of_proposals, of_draws, level[:, 0], going, sums)
-        change = np.log(sums[0].sum(axis=1) / sums[1].sum(axis=1))
-        level[going, 0] += np.clip(change[going], -20, 20)
-        if not (going := going & (abs(change) > 0.5)).any():
-            break
-    relative = sums[0] / sums[0].mean(axis=1, keepdims=True) - sums[1] / sums[1].mean(axis=1, keepdims=True)
-    return level[:, 0], relative.std(axis=1, ddof=1) / np.sqrt(chains)
-
-
-@kernel
-def _bridge_sums(of_proposals: Array, of_draws: Array, levels: Array, going: Array, sums: Array) -> None:
-    chains = sums.shape[2]
-    for case in range(len(levels)):
-        for side in range(2 * going[case]):
-            own, ratios, sign = sums[side, case], of_draws[case] if side else of_proposals[case], 2.0 * side - 1
-            for c in range(chains):
-                own[c] = 0.0
-            for start in range(0, len(ratios), chains):
-                row, level = ratios[start : start + chains], levels[case]
-                for c in range(chains):
-                    own[c] += 1 / (1 + exp(sign * (row[c] - level)))
-
-
-@dataclass(frozen=True)
-class Schedule:
-    """A random walk of a set length, whose steps are tuned every `adapt_every` jumps of the burn-in."""
-
-    burn_in: int = 1000
-    jumps: int = 5000
-    thin: int = 10
-    adapt_every: int = 20
-    chains: int = 4
-
-
-def walk_to_schedule(density: Density, peaks: Peaks, streams: Streams, schedule: Schedule) -> Draws:
-    """For one case. A jump is as many steps as there are variables."""
-    proposal = Proposal.around(peaks, 1, streams)
-    points = peaks.centre[:, 0, :, None] + peaks.root[:, 0] @ streams.normal(density.dimension, schedule.chains)
-    points = np.ascontiguousarray(np.where(np.isfinite(density(points))[:, None], points, peaks.centre[:, 0, :, None]))
-    chains, step, rates, kept = (
-        Chains(density, proposal, streams, points, density(points), peaks.root[:, 0]),
-        2.0,
-        [],
-        [],
-    )
-    for jump in range(1 - schedule.burn_in, schedule.jumps + 1):
-        rates += [chains.walk(step).mean() for _ in range(density.dimension)]
-        if jump <= 0 and jump % schedule.adapt_every == 0:
-            step, rates = step * np.exp(np.mean(rates) - 0.3), []
-        if jump > 0 and jump % schedule.thin == 0:
-            kept.append((chains.points.copy(), chains.logs.copy()))
-    draws, logs = (np.concatenate(each, axis=-1) for each in zip(*kept, strict=True))
-    tried = proposal.draw(logs.shape[1], streams)
-    evidence = bridge(logs - proposal.log_density(draws), density(tried) - proposal.log_density(tried), schedule.chains)
-    return Draws(
-        np.zeros(1, int), draws, draws, schedule.chains, mixing(draws, schedule.chains), *evidence, "random walks"
-    )

@@ -30,7 +30,7 @@ from previse.engines.graphs.junction_tree import junction_tree
 from previse.engines.graphs.triangulation import triangulate
 from previse.errors import TooLargeError
 
-#: Numbers in all the messages, and combinations of states in all the cliques.
+#: Numbers in all the messages and answers, and combinations of states in all the cliques.
 MOST_STORED, MOST_COMBINATIONS = 2e8, 2e11
 #: Past this many numbers in all the products, a variable's states are taken in turn if that adds little work.
 _CACHED, _LITTLE_MORE = 2e6, 1.15
@@ -97,7 +97,7 @@ def make_plan(states: Array, scopes: Rows, observed: Array, joint: tuple[int, ..
         in_turn.append(variable)
         held[variable] = True
         tree = _Tree(states, given, scopes.shape[0], held, order)
-        _require_affordable(tree.combinations.sum() * states[in_turn].prod(dtype=float), whole.messages.sum())
+        _require_affordable(tree.combinations.sum() * states[in_turn].prod(dtype=float), whole.stored)
     return Plan(tree.program(), in_turn, whole.combinations)
 
 
@@ -121,8 +121,9 @@ class _Tree:
         self._members = Rows(separators + unit_rows(tree.clique_at, count).T)
         self._members.sort_indices()
         by_position = np.where(held, 1, states)[self._variable_at]
-        self.combinations, self.messages = (table_sizes(each, by_position) for each in (self._members, separators))
-        _require_affordable(self.combinations.sum(), self.messages.sum())
+        self.combinations, messages = (table_sizes(each, by_position) for each in (self._members, separators))
+        self.stored = messages.sum() + table_sizes(given, states)[first_answer:].sum()
+        _require_affordable(self.combinations.sum(), self.stored)
         self._keys = entry_rows(self._members) * len(states) + self._members.indices
         self._member_states = np.ones((count, row_lengths(self._members).max()), np.int64)
         cliques = entry_rows(self._members)

@@ -9,8 +9,10 @@ from scipy.special import logsumexp, softmax
 
 from previse.engines.arrays import Array
 from previse.engines.discrete import messages
+from previse.engines.discrete.choosing import choose
 from previse.engines.discrete.loops import INNER, LANES, ROWS
 from previse.engines.discrete.planning import Plan, Program
+from previse.engines.discrete.products import Work
 from previse.engines.threads import chunks, in_parallel
 
 
@@ -22,11 +24,11 @@ class Propagated:
     answers: Array
 
 
-def _workspace(program: Program) -> messages.Work:
+def _workspace(program: Program) -> Work:
     sizes, loops = np.diff(program.table_start), program.loops
     sides = np.diff(loops.starts).reshape(-1, 4)[loops.is_tiled].max(axis=0, initial=1)
     side, width = max(sides[ROWS], sides[INNER]), sides[LANES] + 3
-    return messages.Work(
+    return Work(
         np.empty(program.table_start[-1]), np.zeros(len(sizes), np.int64), np.empty(len(sizes)),
         np.empty((2, sizes.max())), np.empty((side, side + 3)), *np.empty((2, side, width)), np.empty((1, width)),
     )  # type: ignore[call-arg]  # fmt: skip
@@ -71,7 +73,7 @@ def propagate(plan: Plan, values: Array, fixed: Array, answers: bool = True) -> 
 def _choose(plan: Plan, values: Array, fixed: Array, chances: Array) -> tuple[float, Array]:
     program, chosen = plan.program, np.empty((len(chances), len(fixed)), np.int32)
     places = np.zeros(len(program.table_start), np.int64)
-    return messages.choose(program, values, fixed, _workspace(program), chances, places, chosen), chosen
+    return choose(program, values, fixed, _workspace(program), chances, places, chosen), chosen
 
 
 def best_states(plan: Plan, values: Array, fixed: Array) -> tuple[float, Array]:

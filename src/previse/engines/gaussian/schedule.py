@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from previse.engines.arrays import Array
+from previse.engines.arrays import Array, members_of, starts_of
 from previse.engines.graphs.junction_tree import JunctionTree
 from previse.engines.native.compiler import kernel
 
@@ -33,8 +33,8 @@ def schedule(tree: JunctionTree) -> Schedule:
     tasks = _cut(tree.parent, work, max(work.sum() / _TASKS, _LEAST_WORK), task, wave)
     message_start, space = np.empty(count, np.int64), np.zeros((tasks, 2), np.int64)
     _stack(tree.eldest, tree.sibling, task, shared * shared, message_start, space)
-    bases = np.concatenate([[0], np.cumsum(space[:, 1])])
-    members = np.split(np.argsort(task.astype(np.int16), kind="stable"), np.cumsum(np.bincount(task))[:-1])
+    bases = starts_of(space[:, 1])
+    members = members_of(task.astype(np.int16))
     waves = [[members[k] for k in np.flatnonzero(wave[:tasks] == level)] for level in np.unique(wave[:tasks])]
     return Schedule(waves, message_start + bases[task], int(bases[-1]), int(width.max()))
 

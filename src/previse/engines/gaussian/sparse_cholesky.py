@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from previse.engines.arrays import Array, Rows, entry_rows, row_lengths, take_rows
-from previse.engines.gaussian import cliques
+from previse.engines.gaussian import cliques, triangular
 from previse.engines.gaussian.schedule import schedule
 from previse.engines.graphs.junction_tree import junction_tree
 from previse.engines.threads import chunks, in_parallel, serial_blas
@@ -74,12 +74,12 @@ class SparseCholesky:
         tree = self._pattern.tree
         if x.size == len(x):
             local = np.empty(self._pattern.schedule.widest)
-            cliques.solve_one(tree, self._factor, x.reshape(-1), local, transposed)
+            triangular.solve_one(tree, self._factor, x.reshape(-1), local, transposed)
             return x
 
         def solve(columns: slice) -> None:
             block = np.ascontiguousarray(x[:, columns])
-            cliques.solve_many(tree, self._factor, block, transposed)
+            triangular.solve_many(tree, self._factor, block, transposed)
             x[:, columns] = block
 
         in_parallel(solve, chunks(x.shape[1], 64))

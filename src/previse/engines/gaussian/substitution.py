@@ -56,12 +56,10 @@ def substitute(potential: Potential, magnitudes: Array) -> tuple[Potential, Subs
         if broken.any():
             raise Contradiction(int(names[broken][0]))
         live = np.flatnonzero(lengths)
-        constraints, targets, magnitudes, names = (
-            constraints[live],
-            targets[live],
-            magnitudes[live],
-            names[live],
-        )
+        constraints = constraints[live]
+        targets = targets[live]
+        magnitudes = magnitudes[live]
+        names = names[live]
         allowed = min(64, MOST_BORDER // (4 * max(sum(potential.rows.shape), 1)))
         longest = np.sort(lengths)[-allowed - 1] if len(lengths) > allowed else 0
         due = np.flatnonzero(lengths[live] <= max(_LONGEST, longest))

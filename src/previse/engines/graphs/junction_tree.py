@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from previse.engines.arrays import Array, Rows, make_rows, row_lengths, take_rows
+from previse.engines.arrays import Array, Rows, make_rows, row_lengths, starts_of, take_rows
 from previse.engines.graphs.ordering import elimination_order
 from previse.engines.native.compiler import helper, kernel
 from previse.errors import TooLargeError
@@ -73,19 +73,19 @@ def junction_tree(rows: Rows, order: Array | None = None) -> JunctionTree:
     absorber = clique[leads]
     by_clique = _sorted_by(absorber)
     links = take_rows(make_rows(links.data, place[ranks], links.indptr, size), by_clique)
-    separator_start = _starts(shared)
+    separator_start = starts_of(shared)
     tree = JunctionTree(
         position=place[rank],
         clique_at=np.repeat(np.arange(count, dtype=np.int32), own),
-        own_start=_starts(own),
+        own_start=starts_of(own),
         parent=parent,
         eldest=_integers(count, -1),
         sibling=_integers(count),
         separator_start=separator_start,
         separator=_integers(separator_start[-1]),
         in_parent=_integers(separator_start[-1]),
-        panel_start=_starts(own.astype(np.int64) * (own + shared)),
-        row_start=_starts(np.bincount(absorber, minlength=count)),
+        panel_start=starts_of(own.astype(np.int64) * (own + shared)),
+        row_start=starts_of(np.bincount(absorber, minlength=count)),
         rows=joining[by_clique],
         entry_start=links.indptr,
         in_clique=_integers(links.nnz),
@@ -100,10 +100,6 @@ def junction_tree(rows: Rows, order: Array | None = None) -> JunctionTree:
 
 def _integers(size: int, value: int = 0) -> Array:
     return np.full(size, value, np.int32) if value else np.zeros(size, np.int32)
-
-
-def _starts(sizes: Array) -> Array:
-    return np.concatenate([[0], np.cumsum(sizes, dtype=np.int64)])
 
 
 def _sorted_by(keys: Array) -> Array:

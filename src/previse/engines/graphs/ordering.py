@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 from scipy import sparse
 
-from previse.engines.arrays import Array, Rows, entry_rows, make_rows, row_lengths
+from previse.engines.arrays import Array, Rows, entry_rows, make_rows, row_lengths, starts_of
 from previse.engines.graphs.dissection import dissection_order
 from previse.engines.native.compiler import kernel
 
@@ -97,7 +97,7 @@ def _minimum_degree(graph: Rows) -> Array:
         return np.arange(size)
     row = entry_rows(graph)
     upper = np.flatnonzero(graph.indices <= row)
-    starts = np.concatenate([[0], np.cumsum(np.bincount(row[upper], minlength=size))]).astype(np.int32)
+    starts = starts_of(np.bincount(row[upper], minlength=size)).astype(np.int32)
     columns = graph.indices[upper].astype(np.int32)
     matrix = sparse.csc_array((np.where(columns == row[upper], 1.0, 1e-9), columns, starts))
     options = {"SymmetricMode": True, "Equil": False, "RowPerm": "NOROWPERM"}

@@ -106,10 +106,8 @@ def integrate_factor(star: Star) -> Rule:
 def _scan(profile: _Profile) -> tuple[Array, Array]:
     """Every mode that matters and its sd: from the prior's range, then at all scales around the best."""
     star = profile.star
-    sd, plain = (
-        np.sqrt(star.variance),
-        all(g.has_one_peak for g in [*star.on_hub, *(g for g, _ in star.tested)]),
-    )
+    sd = np.sqrt(star.variance)
+    plain = all(g.has_one_peak for g in [*star.on_hub, *(g for g, _ in star.tested)])
     w = star.mean + sd * np.linspace(-8, 8, 9 if plain else 129)
     modes, sds, heights = _climb_from(profile, w)
     if not plain:
@@ -139,10 +137,8 @@ def _climb(profile: _Profile, w: Array, sd: Array, low: Array, high: Array) -> t
         value, slope, curvature = profile.posterior(w, sd)
         peaked = curvature < 0
         with np.errstate(all="ignore"):
-            sd, step = (
-                np.where(peaked, (-curvature) ** -0.5, sd),
-                np.where(peaked, -slope / curvature, np.inf),
-            )
+            sd = np.where(peaked, (-curvature) ** -0.5, sd)
+            step = np.where(peaked, -slope / curvature, np.inf)
         arrived = abs(step) < 0.5 * sd
         if (arrived | (high - low < 1e-3 * sd)).all():
             break

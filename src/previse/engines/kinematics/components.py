@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from previse.engines.arrays import Array, Rows, entry_rows, make_rows, row_lengths, stack_rows, take_rows
+from previse.engines.arrays import Array, Rows, entry_rows, make_rows, row_lengths, stack_rows, starts_of, take_rows
 from previse.engines.gaussian.block import Potential
 from previse.engines.kinematics.sources import Sources
 from previse.engines.native.compiler import helper, kernel
@@ -29,7 +29,7 @@ def renumber(forms: Rows, variables: Array) -> Rows:
         return make_rows(forms.data[:0], forms.indices[:0], np.zeros_like(forms.indptr), 0)
     place = np.minimum(np.searchsorted(variables, forms.indices), len(variables) - 1)
     inside = variables[place] == forms.indices
-    starts = np.concatenate([[0], np.cumsum(inside)])[forms.indptr]
+    starts = starts_of(inside)[forms.indptr]
     return make_rows(forms.data[inside], place[inside], starts, len(variables))
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from previse.engines.arrays import LOG_2PI, Array, Rows, scale_rows, stack_rows, take_rows
+from previse.engines.arrays import LOG_2PI, Array, Rows, scale_rows, stack_rows, starts_of, take_rows
 from previse.engines.gaussian.block import Gaussian, Parameters, Potential
 from previse.engines.kinematics.sources import Sources
 
@@ -135,7 +135,7 @@ class Projection:
 
     def coordinates(self) -> list[slice]:
         """The rows that are each group's own forms."""
-        starts = np.cumsum([0] + [g.count * (g.dimension + len(_pairs(g))) for g in self.groups])
+        starts = starts_of([g.count * (g.dimension + len(_pairs(g))) for g in self.groups])
         return [slice(start, start + g.count * g.dimension) for start, g in zip(starts, self.groups, strict=False)]
 
 

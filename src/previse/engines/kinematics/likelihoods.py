@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from previse.engines.arrays import Array, first_of_each, spans
+from previse.engines.arrays import Array, first_of_each, spans, starts_of
 from previse.engines.kinematics.affine import Affine, recognise
 from previse.engines.marginals.marginal import Marginal
 from previse.engines.native.compiler import kernel
@@ -31,7 +31,11 @@ class RowLikelihood:
 
     def __init__(self, pieces: list[RowTerms], count: int) -> None:
         self._pieces = [
-            (piece.log_density, np.argsort(piece.source, kind="stable"), _starts(piece.source, count))
+            (
+                piece.log_density,
+                np.argsort(piece.source, kind="stable"),
+                starts_of(np.bincount(piece.source, minlength=count)),
+            )
             for piece in pieces
         ]
 
@@ -48,10 +52,6 @@ class RowLikelihood:
                 runs = np.flatnonzero(np.diff(owner[at], prepend=-1))
                 total[owner[at][runs]] += np.add.reduceat(values, runs)
         return total
-
-
-def _starts(source: Array, count: int) -> Array:
-    return np.concatenate([[0], np.cumsum(np.bincount(source, minlength=count))])
 
 
 @dataclass(frozen=True)

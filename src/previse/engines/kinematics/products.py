@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import linalg
 
-from previse.engines.arrays import Array
+from previse.engines.arrays import Array, starts_of
 from previse.engines.gaussian.roots import factor
 from previse.errors import IncoherentError
 
@@ -41,7 +41,7 @@ class Products:
 def revise_products(prior: Array, variances: list[Array], sources: list[list[Conditioned]]) -> Products:
     """`sources` holds each source as it is conditioned within each state."""
     count, roots = len(prior) - 1, [factor(each) for each in variances]
-    starts = count + np.cumsum([0] + [len(each.free) for each in roots])
+    starts = count + starts_of([len(each.free) for each in roots])
     own = (np.diag(prior) - np.outer(prior, prior))[:-1, :-1]
     precision = linalg.block_diag(
         np.linalg.inv(own), *(np.eye(len(r.free)) / p for r, p in zip(roots, prior, strict=True))

@@ -98,11 +98,9 @@ class _Swarm:
             (np.cumsum(weights, axis=1) / weights.sum(axis=1, keepdims=True) + islands).ravel(), marks
         )
         picks = np.minimum(picks, (islands + 1) * size - 1).ravel()
-        self.noise, self.log_ratio, self._force = (
-            self.noise[:, picks],
-            self.log_ratio[picks],
-            self._force[:, picks],
-        )
+        self.noise = self.noise[:, picks]
+        self.log_ratio = self.log_ratio[picks]
+        self._force = self._force[:, picks]
         if len(self.noise) <= min(_ADAPTED, len(picks) // 16):
             self._pool = self.noise.copy()
             spreads, axes = np.linalg.eigh(np.atleast_2d(np.cov(self.noise)))

@@ -143,9 +143,7 @@ def _ends(rows: Rows, hub: int) -> tuple[Array, Array, Array]:
     count, row, central = rows.shape[0], entry_rows(rows), rows.indices == hub
     unit, on_unit, on_hub = np.full(count, hub), np.zeros(count), np.zeros(count)
     outer = row[~central]
-    unit[outer], on_unit[outer], on_hub[row[central]] = (
-        rows.indices[~central],
-        rows.data[~central],
-        rows.data[central],
-    )
+    unit[outer] = rows.indices[~central]
+    on_unit[outer] = rows.data[~central]
+    on_hub[row[central]] = rows.data[central]
     return unit, on_unit, on_hub

@@ -36,7 +36,7 @@ class _Tabulated(Marginal):
         g += self.location[elements, None]
         return g
 
-    def _score(self, elements: Array, g: Array) -> Array:
+    def link_score(self, elements: Array, g: Array) -> Array:
         return self.family.score(g - self.location[elements, None], *(each[elements, None] for each in self.parameters))
 
     def link_log_density(self, elements: Array, g: Any) -> Any:
@@ -187,7 +187,7 @@ class LogNormal(Marginal):
     def _quantile(self, elements: Array, z: Array) -> Array:
         return self._mu[elements, None] + self._sigma[elements, None] * z
 
-    def _score(self, elements: Array, g: Array) -> Array:
+    def link_score(self, elements: Array, g: Array) -> Array:
         return (g - self._mu[elements, None]) / self._sigma[elements, None]
 
     def link_log_density(self, elements: Array, g: Any) -> Any:

@@ -44,7 +44,7 @@ class Marginal(ABC):
     def _quantile(self, elements: Array, z: Array) -> Array: ...
 
     @abstractmethod
-    def _score(self, elements: Array, g: Array) -> Array: ...
+    def link_score(self, elements: Array, g: Array) -> Array: ...
 
     @abstractmethod
     def link_log_density(self, elements: Array, g: Any) -> Any:
@@ -69,9 +69,6 @@ class Marginal(ABC):
         g = self.link_value(elements, z)
         x = apply(self.inverse_link, g) if self.inverse_link else g
         return np.where(self.fixed[elements, None], self.mean[elements, None], x) if self._any_fixed else x
-
-    def link_score(self, elements: Array, g: Array) -> Array:
-        return self._score(elements, g)
 
     def log_density(self, elements: Array, x: Array) -> Array:
         slope = x if self.inverse_link == "exp" else x * (1 - x) if self.inverse_link else 1.0

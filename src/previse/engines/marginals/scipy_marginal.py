@@ -26,10 +26,8 @@ def quantile_at_score(family: Any, z: Array, *parameters: Array) -> Array:
         far = sign * z > _REACH
         if far.any():
             arguments = [each[far] for each in broadcast]
-            inner, outer = (
-                np.arcsinh(x[far]),
-                np.arcsinh(np.clip(family.support(*arguments)[sign > 0], -1e300, 1e300)),
-            )
+            inner = np.arcsinh(x[far])
+            outer = np.arcsinh(np.clip(family.support(*arguments)[sign > 0], -1e300, 1e300))
             for _ in range(70):
                 middle = 0.5 * (inner + outer)
                 short = log_tail(np.sinh(middle), *arguments) > special.log_ndtr(-abs(z[far]))
@@ -69,7 +67,7 @@ class ScipyMarginal(Marginal):
         with np.errstate(all="ignore"):
             return quantile_at_score(self._family, z, *self._of(elements))
 
-    def _score(self, elements: Array, g: Array) -> Array:
+    def link_score(self, elements: Array, g: Array) -> Array:
         below, above = self._family.logcdf(g, *self._of(elements)), self._family.logsf(g, *self._of(elements))
         return np.where(below < above, 1, -1) * special.ndtri_exp(np.minimum(below, above))
 

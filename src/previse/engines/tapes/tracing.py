@@ -11,7 +11,7 @@ import numpy as np
 
 from previse.engines.arrays import Array, Rows, distinct_tuples, entry_rows
 from previse.engines.tapes import machine as m
-from previse.engines.terms.algebra import NEUTRAL
+from previse.engines.terms.algebra import JOINED_BY, NEUTRAL
 from previse.engines.terms.term import Curve, Linear, Reduction, Term, is_call
 from previse.engines.terms.traversal import Pass
 
@@ -81,10 +81,8 @@ class Tracer:
                 if key not in known:
                     known[key] = self.count + len(fresh)
                     fresh.append(key)
-            values, new = (
-                np.array([known[key] for key in map(tuple, rows.tolist())], np.int64),
-                np.reshape(fresh, (-1, 6)),
-            )
+            values = np.array([known[key] for key in map(tuple, rows.tolist())], np.int64)
+            new = np.reshape(fresh, (-1, 6))
         self.records.append(new)
         self.count += len(new)
         if self.count > MOST_VALUES:
@@ -213,7 +211,7 @@ class Tracer:
         items, rows = inner[groups.indices], entry_rows(groups)
         if kind == "sum":
             return self.total(items.affine(groups.data), rows, groups.shape[0])
-        rule = _RULES[{"prod": "multiply", "min": "minimum", "max": "maximum"}[kind]]
+        rule = _RULES[JOINED_BY[kind]]
         return self.fold(lambda x, y: rule(self, x, y), items, rows, groups.shape[0], NEUTRAL[kind])
 
 

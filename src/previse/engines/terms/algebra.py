@@ -10,7 +10,8 @@ from previse.engines.arrays import Array, Rows, make_rows, no_rows, row_lengths,
 from previse.engines.terms.operations import OPERATIONS, Operation
 from previse.engines.terms.term import Curve, Linear, Quantity, Reduction, Term, is_call
 
-_REDUCERS: dict[str, Any] = {"prod": np.multiply, "min": np.minimum, "max": np.maximum}
+#: For each kind of reduction: the operation that joins two members, and what joins to nothing.
+JOINED_BY = {"sum": "add", "prod": "multiply", "min": "minimum", "max": "maximum"}
 NEUTRAL = {"sum": 0.0, "prod": 1.0, "min": np.inf, "max": -np.inf}
 
 
@@ -144,7 +145,7 @@ def reduce(kind: str, groups: Rows, inner: Quantity) -> Quantity:
         return groups @ values
     result = np.full((groups.shape[0], *values.shape[1:]), NEUTRAL[kind])
     filled = row_lengths(groups) > 0
-    result[filled] = _REDUCERS[kind].reduceat(values[groups.indices], groups.indptr[:-1][filled])
+    result[filled] = getattr(np, JOINED_BY[kind]).reduceat(values[groups.indices], groups.indptr[:-1][filled])
     return result
 
 

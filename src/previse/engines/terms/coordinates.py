@@ -23,7 +23,7 @@ from previse.engines.arrays import (
     take_rows,
     unit_rows,
 )
-from previse.engines.terms.algebra import NEUTRAL, fold
+from previse.engines.terms.algebra import JOINED_BY, NEUTRAL, fold
 from previse.engines.terms.operations import OPERATIONS
 from previse.engines.terms.term import (
     Coordinate,
@@ -38,7 +38,6 @@ from previse.engines.terms.term import (
 from previse.engines.terms.traversal import Pass, Recurse, evaluate, take
 
 NO_FORM = -1
-_COMBINERS = {"sum": "add", "prod": "multiply", "min": "minimum", "max": "maximum"}
 
 
 def identify(forms: Rows) -> tuple[Array, Array]:
@@ -156,7 +155,7 @@ def _spell_out(term: Any, again: Recurse) -> Any:
         if not present.all():
             member = Curve(OPERATIONS["where"], (present * 1.0, blank(member, present), NEUTRAL[term.kind]))
         members.append(member)
-    return fold(_COMBINERS[term.kind], members)
+    return fold(JOINED_BY[term.kind], members)
 
 
 def blank(term: Term, kept: Array) -> Term:

@@ -116,5 +116,10 @@ def walk(*quantities: Quantity) -> Iterator[Term]:
             waiting.extend(reversed(term.children))
 
 
+def variables_in(quantity: Quantity) -> int:
+    """How many variables it takes to give the quantity a value."""
+    return max((leaf.forms.shape[1] for leaf in linear_leaves(quantity)), default=0)
+
+
 def linear_leaves(*quantities: Quantity) -> list[Linear]:
     return [term for term in walk(*quantities) if isinstance(term, Linear)]

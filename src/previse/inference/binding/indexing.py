@@ -35,10 +35,8 @@ def find_labels(axis: Axis, wanted: Value, owner: str, from_data: bool = False) 
     found = axis.labels.find(wanted.flat)
 
     def describe(k: int) -> str:
-        label, known = (
-            wanted.flat[k : k + 1].tolist()[0],
-            [text_of(each) for each in axis.labels.values[:2000].tolist()],
-        )
+        label = wanted.flat.item(k)
+        known = [text_of(each) for each in axis.labels.values[:2000].tolist()]
         close = nearest(label, known, 0.8) if isinstance(label, str) else None
         remedy = (
             f"Did you mean {close!r}?" if close else f"Its labels are {listing(known, 6)}; .at[...] picks by position."

@@ -69,8 +69,7 @@ class Timeline:
                 (abs(gaps - np.rint(gaps)) > slack) | ((gaps < 0.5) & (np.arange(len(gaps)) + skipped > 0)),
                 lambda k: (
                     f"{self._name(k + skipped)} is {gaps[k]:.7g} steps after the time before it, and this chain moves "
-                    f"in "
-                    "whole steps. Correct it, or set step=."
+                    "in whole steps. Correct it, or set step=."
                 ),
             )
             gaps = np.rint(gaps)
@@ -83,7 +82,7 @@ class Timeline:
         return Value((self.axis,), np.arange(self.axis.size)).on(axes)
 
     def _name(self, place: int) -> str:
-        return f"the time {self.axis.labels.values[place : place + 1].tolist()[0]}"
+        return f"the time {self.axis.labels.values.item(place)}"
 
     def ahead(self, step: Any, count: int) -> Any:
         """The next times."""

@@ -12,7 +12,7 @@ import numpy as np
 from previse.engines.arrays import Array, first_of_each
 from previse.engines.terms.algebra import apply
 from previse.engines.terms.operations import Operation
-from previse.engines.terms.term import Term, linear_leaves
+from previse.engines.terms.term import Term, variables_in
 from previse.engines.terms.traversal import evaluate_at, take
 from previse.errors import TooLargeError
 from previse.inference.binding.axes import SAME, Axis, lookup, mismatch, more_particular, pair_up
@@ -42,7 +42,7 @@ def describe_element(axes: Axes, element: int) -> str:
         places.append(
             axis.table.place(int(k))
             if is_row and axis.table
-            else f"{axis.column or 'label'} {axis.labels.values[k : k + 1].tolist()[0]!r}"
+            else f"{axis.column or 'label'} {axis.labels.values.item(k)!r}"
         )
     return ", ".join(places)
 
@@ -119,7 +119,7 @@ def fingerprint(quantity: Any) -> Array:
     """Numbers that are equal where the elements are the same quantity."""
     if not isinstance(quantity, Term):
         return quantity
-    width = max(leaf.forms.shape[1] for leaf in linear_leaves(quantity))
+    width = variables_in(quantity)
     return evaluate_at(quantity, np.random.default_rng(0).uniform(0.1, 0.2, (width, 1)))[:, 0]
 
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from previse.engines.arrays import LOG_2PI, Array, Rows, make_rows, stack_rows, unit_rows, widen
+from previse.engines.arrays import LOG_2PI, Array, Rows, make_rows, stack_rows, starts_of, unit_rows, widen
 from previse.engines.gaussian.block import Gaussian, Parameters, Potential, analyse, solve
 from previse.engines.gaussian.substitution import Contradiction, Substitution, substitute
 from previse.engines.terms.term import Linear
@@ -102,7 +102,7 @@ class Assembly:
         if present is None or present.all():
             self.width += size
             return Linear(np.zeros(size), unit_rows(np.arange(first, self.width, dtype=np.int32), self.width))
-        starts = np.concatenate([[0], np.cumsum(present)])
+        starts = starts_of(present)
         self.width += int(starts[-1])
         return Linear(np.zeros(size), make_rows(np.ones(starts[-1]), np.arange(first, self.width), starts, self.width))
 
@@ -128,7 +128,7 @@ class Assembly:
             magnitudes = np.concatenate([np.zeros(0), *(each for _, each, _ in ledger.constraints)])
             return Reduced(*substitute(potential, magnitudes), self.width)
         except Contradiction as error:
-            starts = np.cumsum([0] + [each.size for each in residuals])
+            starts = starts_of([each.size for each in residuals])
             block = int(np.searchsorted(starts, error.index, side="right")) - 1
             raise ImpossibleEvidenceError(
                 f"{ledger.constraints[block][2](error.index - starts[block])} contradicts the model or another "

@@ -69,8 +69,7 @@ def build_normal(site: Site) -> Variable:
 
 def _is_noisy(site: Site, stated: Any) -> bool:
     sd = known(0.0) if stated is None else site.evaluator.number(stated)
-    revised = any(site.node.name in each.names for each in site.evaluator.reader.dataset.revisions)
-    return not revised and (not sd.is_known or not ((sd.flat == 0) | np.isinf(sd.flat)).any())
+    return not site.is_revised and (not sd.is_known or not ((sd.flat == 0) | np.isinf(sd.flat)).any())
 
 
 def build_beliefs(site: Site) -> Variable:
@@ -155,7 +154,7 @@ def _gaussian(site: Site, mean_value: Value, spread: _Spread) -> Variable:
     site.require(mean_value, REAL, "mean", IncoherentError)
     plain = spread.is_independent and not _has_totals(site)
     mean, sd = site.lay_out(mean_value, "mean", _needed(site) if plain else True), spread.sd
-    revised = any(site.node.name in each.names for each in site.evaluator.reader.dataset.revisions)
+    revised = site.is_revised
     curved = not is_linear(mean) or isinstance(sd, Term)
     stated = (mean, sd) if mean_value.is_known and not curved and np.isfinite(sd).all() else None
     if plain and (curved or (site.is_leaf and not revised)):

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from previse.engines.arrays import Array, Rows, make_rows
+from previse.engines.arrays import Array, Rows, make_rows, starts_of
 from previse.engines.chains.dynamics import Dynamics
 from previse.engines.terms.term import Linear
 from previse.inference.binding.timeline import Timeline
@@ -85,6 +85,6 @@ class ChainPrior:
 
     def _rows(self, matrices: Array, variables: Array, offsets: Any) -> Linear:
         present = matrices != 0
-        starts = np.concatenate([[0], np.cumsum(present.sum(axis=2))])
+        starts = starts_of(present.sum(axis=2).ravel())
         columns = np.broadcast_to(variables[:, None], matrices.shape)[present]
         return Linear(np.zeros(len(starts) - 1) + offsets, make_rows(matrices[present], columns, starts, self.end))

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from previse.engines.arrays import Array, Rows, distinct_tuples
+from previse.engines.arrays import Array, Rows, distinct_tuples, members_of
 from previse.engines.gaussian.roots import factor
 from previse.engines.terms.algebra import reduce
 from previse.engines.terms.term import Term
@@ -41,7 +41,7 @@ def _patterns(observed: Array, side: int) -> Iterator[tuple[Array, Array]]:
     seen = ~np.isnan(observed).reshape(-1, side)
     words = np.packbits(np.pad(seen, ((0, 0), (0, -side % 64))), axis=1).view(np.int64)
     first, kind = distinct_tuples(*words.T)
-    for runs, row in zip(np.split(np.argsort(kind, kind="stable"), np.cumsum(np.bincount(kind))), first, strict=False):
+    for runs, row in zip(members_of(kind), first, strict=True):
         yield seen[row], runs[:, None] * side
 
 

@@ -82,9 +82,7 @@ def build_direction(site: Site) -> Variable:
     vector = [a * shrink, b * shrink, shrink - 1]
     program.priors.append(_log_density(vector, **parameters))
     program.log_jacobians.append(2 * apply("log", shrink))
-    products, node = (
-        side_by_side([x * y for x in vector for y in vector], count),
-        replace(site.node, name=scatter_name(site.node.name)),
-    )
+    products = side_by_side([x * y for x in vector for y in vector], count)
+    node = replace(site.node, name=scatter_name(site.node.name))
     program.parts[site.node.name] = [Variable(node, (*site.axes, Axis("position", 3)), products)]
     return Variable(site.node, site.axes, side_by_side(vector, count))

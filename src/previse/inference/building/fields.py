@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from previse.engines.arrays import Array, Rows, make_rows, no_rows, stack_rows, unit_rows
+from previse.engines.arrays import Array, Rows, make_rows, no_rows, stack_rows, starts_of, unit_rows
 from previse.engines.terms.term import Linear
 from previse.errors import IncoherentError, ModelError
 from previse.inference.binding.axes import Axis
@@ -23,10 +23,8 @@ from previse.language.distributions.base import CHANCE, NOT_NEGATIVE, REAL
 def build_field(site: Site) -> Variable:
     field: Field = site.node.definition
     evaluator = site.evaluator
-    sd, rho = (
-        evaluator.constant(field.sd, "sd"),
-        evaluator.constant(1.0 if field.rho is None else field.rho, "rho"),
-    )
+    sd = evaluator.constant(field.sd, "sd")
+    rho = evaluator.constant(1.0 if field.rho is None else field.rho, "rho")
     mean = known(0.0) if field.mean is None else evaluator.number(field.mean)
     for value, domain, name in ((sd, NOT_NEGATIVE, "sd"), (rho, CHANCE, "rho"), (mean, REAL, "mean")):
         site.require(value, domain, name, IncoherentError)
@@ -91,6 +89,6 @@ def _parts(low: Array, high: Array, size: int) -> tuple[Array, Array, Rows]:
     _, part = connected_components(Rows((np.ones(len(low), bool), (low, high)), shape=(size, size)), directed=False)
     counts = np.bincount(part)
     joined = np.flatnonzero(counts[part] > 1)
-    starts = np.concatenate([[0], np.cumsum(counts[counts > 1])])
+    starts = starts_of(counts[counts > 1])
     sums = make_rows(np.ones(len(joined)), joined[np.argsort(part[joined], kind="stable")], starts, size)
     return part, np.flatnonzero(counts[part] == 1), sums

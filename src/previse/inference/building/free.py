@@ -9,7 +9,7 @@ from scipy import special
 
 from previse.engines.arrays import Array
 from previse.engines.terms.algebra import apply
-from previse.engines.terms.term import Term, linear_leaves
+from previse.engines.terms.term import Term, variables_in
 from previse.engines.terms.traversal import evaluate_at, take
 from previse.errors import ModelError
 from previse.inference.binding.values import at_element, fingerprint
@@ -24,7 +24,7 @@ from previse.language.distributions.base import Outcome
 def at_origin(quantity: Any, size: int) -> Array:
     if not isinstance(quantity, Term):
         return np.full(size, quantity, float)
-    width = max(leaf.forms.shape[1] for leaf in linear_leaves(quantity))
+    width = variables_in(quantity)
     return evaluate_at(quantity, np.zeros((width, 1)))[:, 0]
 
 
@@ -49,10 +49,8 @@ def _between(site: Site, variables: Any, lower: Any, upper: Any, typical: Array,
             value = apply("expit", v) if is_chance else lower + (upper - lower) * apply("expit", v)
             log_slope = apply("log", upper - lower) + v - 2 * apply("softplus", v)
         elif kind == 1:
-            value, log_slope = (
-                apply("exp", v) if not isinstance(lower, Term) and not low.any() else lower + apply("exp", v),
-                v,
-            )
+            value = apply("exp", v) if not isinstance(lower, Term) and not low.any() else lower + apply("exp", v)
+            log_slope = v
         else:
             value, log_slope = (upper - apply("exp", v), v) if kind else (v, 0.0)
         log_slope = log_slope + np.log(width)

@@ -27,8 +27,7 @@ def require_moments(family: Any, mean: Array, sd: Array, namer: Namer) -> None:
         np.where(sd > 0, (mean <= low) | (mean >= high), (mean < low) | (mean > high)),
         lambda k: (
             f"{namer(k)} has the mean {mean[k]:g}, but a {family.name} quantity's lies "
-            f"{describe_range(family.bounds)}. "
-            "Correct it, or choose another marginal."
+            f"{describe_range(family.bounds)}. Correct it, or choose another marginal."
         ),
         IncoherentError,
     )

@@ -124,10 +124,8 @@ def doubtful_parameters(
 
 
 def add_likelihood(site: Site, outcome: Outcome, observed: Array, parameters: dict[str, Any], elements: Array) -> None:
-    doubtful, at = (
-        doubtful_parameters(site, outcome, parameters, elements),
-        None if len(elements) == site.size else elements,
-    )
+    doubtful = doubtful_parameters(site, outcome, parameters, elements)
+    at = None if len(elements) == site.size else elements
     values = take(observed, at)
 
     def log_density(y: Any = values, **arguments: Any) -> Any:

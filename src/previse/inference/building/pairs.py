@@ -28,10 +28,8 @@ def read_pairs(site: Site, pairs: Pairs) -> tuple[Array, Array | None]:
     plate = site.axes[-1]
     if plate.size > MOST_DENSE:
         raise TooLargeError(f"Pairs takes up to {MOST_DENSE:,} labels, not {plate.size:,}. Use arcs or a Field.")
-    labels, value = (
-        [evaluator.label(pairs.first), evaluator.label(pairs.second)],
-        evaluator.constant(pairs.value, "value"),
-    )
+    labels = [evaluator.label(pairs.first), evaluator.label(pairs.second)]
+    value = evaluator.constant(pairs.value, "value")
     site.require(value, CORRELATION, "the correlation", IncoherentError)
     ends = [Value(each.axes, find_labels(plate, each, site.node.name)) for each in labels]
     axes = evaluator.align([*ends, value])

@@ -28,10 +28,8 @@ def build_from_precision(site: Site, mean: Value, precision: Any) -> Linear:
         scale, unit = as_correlation(site.matrix(precision, "precision"), site.label)
         root = coherent_root(require_correlations(unit, site.label), site.label, _indefinite).root * scale[:, None]
         rows = Rows(sparse.kron(sparse.eye_array(site.size // len(root)), Rows(root.T), "csr"))
-        weights, singular = (
-            np.ones(rows.shape[0]),
-            not scale.all() or root.shape[1] < len(root),
-        )
+        weights = np.ones(rows.shape[0])
+        singular = not scale.all() or root.shape[1] < len(root)
     else:
         (rows, weights), singular = _sparse_rows(Rows(precision, dtype=float), site.size), True
     arc = site.lay_out(mean, "mean")

@@ -16,7 +16,7 @@ from previse.engines.terms.algebra import apply
 from previse.engines.terms.coordinates import blank
 from previse.engines.terms.term import Linear, Term
 from previse.inference.binding.evaluation import Evaluator
-from previse.inference.binding.values import Axes, describe_element
+from previse.inference.binding.values import Axes, describe_element, size_of
 from previse.inference.building.assembly import Assembly, Namer
 from previse.language.distributions.base import Outcome
 from previse.language.graph import Node
@@ -67,6 +67,15 @@ class Variable:
     joint: Joint | None = None
     #: For a discrete node. They are its last axis, whose elements are their indicators.
     states: list[Any] | None = None
+
+    @property
+    def unseen(self) -> Array:
+        """The elements that were not observed."""
+        return np.arange(size_of(self.axes)) if self.observed is None else np.flatnonzero(np.isnan(self.observed))
+
+    @property
+    def is_all_seen(self) -> bool:
+        return self.observed is not None and not np.isnan(self.observed).any()
 
     @property
     def plates(self) -> Axes:

@@ -9,7 +9,7 @@ from scipy import special
 
 from previse.engines.arrays import Array
 from previse.engines.terms.algebra import is_positive
-from previse.engines.terms.term import Curve, Reduction, Term, is_call, linear_leaves, walk
+from previse.engines.terms.term import Curve, Reduction, Term, is_call, variables_in, walk
 from previse.engines.terms.traversal import evaluate_at
 from previse.errors import IncoherentError, ModelError
 from previse.inference.binding.values import at_element
@@ -96,7 +96,7 @@ def require_likely_within(site: Site, name: str, quantity: Term, domain: Domain,
 
 def require_whole(total: Any, what: str) -> None:
     """Chances must sum to one whatever their nodes are, which a few values of those will show."""
-    width = max((leaf.forms.shape[1] for leaf in linear_leaves(total)), default=0)
+    width = variables_in(total)
     values = np.ravel(evaluate_at(total, np.random.default_rng(0).uniform(-0.5, 0.5, (width, 3))))
     wrong = values[abs(values - 1) > 1e-6]
     if len(wrong):

@@ -71,6 +71,10 @@ class Site:
     def size(self) -> int:
         return size_of(self.axes)
 
+    @property
+    def is_revised(self) -> bool:
+        return any(self.node.name in each.names for each in self.evaluator.reader.dataset.revisions)
+
     def shape(self, values: list[Value], matrix: Value | None = None) -> None:
         """Settle the node's axes: from `over=`, or else from its parameters and its data."""
         partial = self.data is not None and bool(self.data.axes) and self.data.axes[0].kind == "keys"
@@ -195,7 +199,7 @@ class Site:
 def label_of(name: str, axes: Axes, element: int) -> str:
     """An element as an expression picks it."""
     places = np.unravel_index(element, shape_of(axes))
-    labels = [axis.labels.values[k : k + 1].tolist()[0] for axis, k in zip(axes, places, strict=True)]
+    labels = [axis.labels.values.item(k) for axis, k in zip(axes, places, strict=True)]
     return f"{name}[{', '.join(map(repr, labels))}]" if labels else name
 
 

@@ -7,8 +7,8 @@ from dataclasses import dataclass, replace
 
 from previse.errors import TooLargeError, listing, located
 from previse.inference.data.dataset import Dataset
-from previse.inference.discrete.choosing import Chooser, describe_state
-from previse.inference.discrete.tables import States, Tables
+from previse.inference.discrete.choosing import Chooser
+from previse.inference.discrete.tables import States, Tables, describe_state
 from previse.language.graph import Graph, Node, reach
 
 MOST_STATES = 4096

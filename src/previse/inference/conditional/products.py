@@ -10,7 +10,7 @@ from scipy.linalg import block_diag
 from scipy.sparse.csgraph import connected_components
 from scipy.special import logsumexp
 
-from previse.engines.arrays import Array, Rows, stack_rows
+from previse.engines.arrays import Array, Rows, stack_rows, starts_of
 from previse.engines.kinematics.increments import Moments, invert
 from previse.engines.kinematics.products import Conditioned, Products, revise_products
 from previse.engines.kinematics.tilting import as_cavity
@@ -20,12 +20,11 @@ from previse.engines.terms.term import Linear, Term
 from previse.errors import ImpossibleEvidenceError, IncoherentError, ModelError, TooLargeError, listing
 from previse.inference.building.program import Prediction, Program
 from previse.inference.case import Case
-from previse.inference.methods.single_pass import source_increments
+from previse.inference.methods.single_pass import USE_THE_DEFAULT, source_increments
 from previse.inference.methods.sources import MOST_COORDINATES
 from previse.inference.solution import Solution
 
 MOST_SOURCES = 1000
-_REMEDY = "The default method has no such limit."
 
 
 @dataclass(frozen=True)
@@ -63,7 +62,7 @@ def product_pass(cases: list[Case], chances: Array, names: list[str]) -> Product
     """`names` describe the states."""
     programs = [case.build(all_sources=True) for case in cases]
     if any(each.readings or each.assembly.may_be_flat for each in programs):
-        raise ModelError(f"a single pass weighs states by noisy data on proper priors only. {_REMEDY}")
+        raise ModelError(f"a single pass weighs states by noisy data on proper priors only. {USE_THE_DEFAULT}")
     every = _sources(programs)
     by_state = [[_conditioned(program, rows) for rows in every] for program in programs]
     logs = np.array([[each.log_mass for each, _ in sources] for sources in by_state]).reshape(len(cases), -1)
@@ -75,12 +74,14 @@ def product_pass(cases: list[Case], chances: Array, names: list[str]) -> Product
         priors.append(case.solve(bare))
         forms.append(stack_rows([own for _, own in sources], priors[-1].belief.width))
         variances.append(program.assembly.solved_prior()[1].covariance(forms[-1]))
-        starts = np.cumsum([0] + [own.shape[0] for _, own in sources])
+        starts = starts_of([own.shape[0] for _, own in sources])
         placed.append([replace(each, places=each.places + at) for (each, _), at in zip(sources, starts, strict=False)])
     revised = revise_products(chances, variances, list(map(list, zip(*placed, strict=True))))
     now = revised.mean[: len(chances)]
     if (now < -1e-8).any():
-        raise IncoherentError(f"a single pass gives {names[now.argmin()]} the probability {now.min():.4g}. {_REMEDY}")
+        raise IncoherentError(
+            f"a single pass gives {names[now.argmin()]} the probability {now.min():.4g}. {USE_THE_DEFAULT}"
+        )
     evidence = logsumexp(np.log(chances)[:, None] + logs, axis=0).sum()
     return ProductPass(priors, forms, chances, revised, np.log(np.where(now > 1e-8, now, 0.0) / chances) + evidence)
 
@@ -101,7 +102,9 @@ def _sources(programs: list[Program]) -> list[Array]:
         return []
     number, source = connected_components(Rows((np.ones(len(links)), np.transpose(links)), shape=(count, count)))
     if number > MOST_SOURCES:
-        raise TooLargeError(f"a single pass weighs states by {MOST_SOURCES:,} sources, not {number:,}. {_REMEDY}")
+        raise TooLargeError(
+            f"a single pass weighs states by {MOST_SOURCES:,} sources, not {number:,}. {USE_THE_DEFAULT}"
+        )
     return [source == k for k in range(number)]
 
 

@@ -62,10 +62,8 @@ class _Merger:
         }
         row = {name: each for name, each in constants.items() if not isinstance(each, dict)}
         if not tables and any(self._has_records(table) and row.keys() & table.cells for table in self.tables):
-            tables, constants = (
-                [with_columns(Table(None, "arrays", {}, 1), row)],
-                {k: v for k, v in constants.items() if k not in row},
-            )
+            tables = [with_columns(Table(None, "arrays", {}, 1), row)]
+            constants = {k: v for k, v in constants.items() if k not in row}
         left = [each for table in tables if (each := self._absorb(table, constants)) is not None]
         rest = Dataset(tuple(left), constants)
         if rest.names & self._graph.names & Dataset(

@@ -10,7 +10,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from previse.engines.arrays import Array
+from previse.engines.arrays import Array, starts_of
 from previse.errors import DataError, PreviseError, raise_all
 from previse.inference.data.labels import as_labels
 
@@ -60,7 +60,7 @@ class Table:
             return replace(
                 self, cells=cells, size=len(rows), lines=None if self.lines is None else np.asarray(self.lines)[rows]
             )
-        starts = np.cumsum([0] + [piece.size for piece in self.pieces])
+        starts = starts_of([piece.size for piece in self.pieces])
         spans = zip(self.pieces, starts, np.split(rows, np.searchsorted(rows, starts[1:-1])), strict=False)
         pieces = tuple(piece.take(at - start) for piece, start, at in spans if len(at))
         cells = dict.fromkeys(name for piece in pieces for name in piece.cells)

@@ -2,21 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from itertools import product
 from typing import Any
 
 from previse.errors import ModelError, listing
-from previse.inference.discrete.tables import States, Tables, by_state
+from previse.inference.discrete.tables import Tables, by_state, describe_state
 from previse.language.distributions.discrete import Discrete, Factor, NoisyOr
 from previse.language.expressions import Expression, names_in
 from previse.language.functions import REDUCTIONS
 from previse.language.statements import Statement
-
-
-def describe_state(nodes: Sequence[States], state: Sequence[int]) -> str:
-    return ", ".join(f"{each.name} = {each.states[k]!r}" for each, k in zip(nodes, state, strict=True))
 
 
 class Chooser:

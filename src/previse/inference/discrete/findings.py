@@ -121,10 +121,8 @@ def read_findings(
 
 def unused_columns(graph: Graph, nodes: dict[str, States], columns: list[str], title: str) -> list[str]:
     """Refuses one that nearly names a node with no column, and a table that names none."""
-    unused, absent = (
-        [name for name in columns if name and name not in graph.names],
-        (nodes.keys() | graph.observations) - set(columns),
-    )
+    unused = [name for name in columns if name and name not in graph.names]
+    absent = (nodes.keys() | graph.observations) - set(columns)
     for name in unused:
         if (close := nearest(name, absent, 0.8)) is not None:
             raise DataError(

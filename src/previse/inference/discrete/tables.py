@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -56,6 +57,10 @@ class States:
         if text not in self.places and not close:
             raise kind(f"{self.name} has no state {state!r}. {suggestion(text, self.places)}")
         return self.places[text] if text in self.places else close[0]
+
+
+def describe_state(nodes: Sequence[States], state: Sequence[Any]) -> str:
+    return ", ".join(f"{each.name} = {each.states[k]!r}" for each, k in zip(nodes, state, strict=True))
 
 
 @dataclass
@@ -202,7 +207,7 @@ def normalised(table: Array, parents: list[States]) -> tuple[Array, bool]:
     faulty = ~(miss[..., 0] <= _ROUNDING * min(table.shape[-1], 4) + 1e-9) | (table < 0).any(axis=-1)
     if faulty.any():
         row = np.unravel_index(np.argmax(faulty), faulty.shape)
-        where = ", ".join(f"{each.name} = {each.states[k]!r}" for each, k in zip(parents, row, strict=True))
+        where = describe_state(parents, row)
         raise IncoherentError(
             f"its chances{f' given {where}' if where else ''} are {listing([f'{x:g}' for x in table[row]])}. "
             "They must be 0 or more, and sum to 1."

@@ -10,11 +10,12 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from previse.engines.arrays import Array, unit_rows
+from previse.engines.arrays import Array, starts_of, unit_rows
 from previse.engines.densities.density import Density
-from previse.engines.densities.modes import Peaks, find_modes, variational
+from previse.engines.densities.modes import Peaks, find_modes
 from previse.engines.densities.random import Streams
 from previse.engines.densities.sampling import sample
+from previse.engines.densities.variational import variational
 from previse.engines.terms.algebra import apply
 from previse.engines.terms.term import Linear, Term
 from previse.errors import ModelError
@@ -54,11 +55,9 @@ class Batch:
         graph, self._settings, self._chances = router.graph, router.settings, chances
         typical = router.build(free=True)
         given = {name: typical.evaluator.number(col(name)) for name in varying}
-        self.size, starts = typical.assembly.width, np.cumsum([0] + [each.size for each in given.values()])
-        self._count, self._places = (
-            int(starts[-1]),
-            dict(zip(varying, map(np.arange, starts, starts[1:]), strict=False)),
-        )
+        self.size, starts = typical.assembly.width, starts_of([each.size for each in given.values()])
+        self._count = int(starts[-1])
+        self._places = dict(zip(varying, map(np.arange, starts, starts[1:]), strict=False))
         self._centre, self._is_input = np.zeros(self._count), np.zeros(self._count, bool)
         for name in set(varying) - graph.observations:
             self._centre[self._places[name]], self._is_input[self._places[name]] = given[name].flat, True
@@ -120,10 +119,8 @@ class Batch:
                     if known.keys() & {"n", "lower", "upper"}
                     else []
                 )
-                status[np.any(faults, axis=(0, 2))], is_continuous = (
-                    BAD_VALUE,
-                    is_continuous and not outcome.support.whole,
-                )
+                status[np.any(faults, axis=(0, 2))] = BAD_VALUE
+                is_continuous = is_continuous and not outcome.support.whole
         status[~np.isfinite(inputs[:, self._is_input]).all(axis=1)] = BAD_INPUT
         # A scan holds zeros where nothing was measured.
         blank = np.isnan(observed) | ((observed == 0) & (is_continuous and observed.shape[1] > 1))

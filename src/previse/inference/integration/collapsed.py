@@ -79,11 +79,7 @@ class Collapsed(Mixture):
         if self._is_outer(name):
             return self.outer.estimates(name)
         variable = self.program.variables[name]
-        return (
-            self._first.estimates(name)
-            if variable.observed is not None and not np.isnan(variable.observed).any()
-            else super().estimates(name)
-        )
+        return self._first.estimates(name) if variable.is_all_seen else super().estimates(name)
 
     def _mix(self, found: list[Estimates]) -> Estimates:
         mixed = super()._mix(found)
@@ -133,10 +129,8 @@ class Collapsed(Mixture):
         (cloud, owner), place = finer(), np.full(len(self.outer.integral.cloud.masses), -1)
         place[self._chosen] = np.arange(len(self._chosen))
         masses = cloud.masses * (place[owner] >= 0)
-        picked, rest = (
-            rng.choice(len(masses), count, p=masses / masses.sum()),
-            [name for name in names if not self._is_outer(name)],
-        )
+        picked = rng.choice(len(masses), count, p=masses / masses.sum())
+        rest = [name for name in names if not self._is_outer(name)]
         drawn = dict(zip(rest, self.draw_within(place[owner[picked]], rest, rng) if rest else (), strict=True))
         for name in filter(self._is_outer, names):
             content = self.outer.program.variables[name].content

@@ -119,10 +119,8 @@ def in_closed_form(
     for each in nodes:
         assert each.prediction is not None
         stated, at = each.node.definition, each.content.forms.indices
-        before, (hits, misses, exposure) = (
-            {k: np.full(len(at), v) for k, v in each.prediction.parameters.items()},
-            totals[:, at],
-        )
+        before = {k: np.full(len(at), v) for k, v in each.prediction.parameters.items()}
+        (hits, misses, exposure) = totals[:, at]
         if isinstance(stated, Dirichlet):
             if misses.any():
                 return None

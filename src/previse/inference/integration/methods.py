@@ -13,9 +13,11 @@ from previse.engines.arrays import Array
 from previse.engines.beliefs.cloud import Cloud
 from previse.engines.densities import grid
 from previse.engines.densities.density import Density
-from previse.engines.densities.modes import Peaks, find_modes, sharpened, variational
+from previse.engines.densities.modes import Peaks, find_modes, sharpened
 from previse.engines.densities.random import Streams
-from previse.engines.densities.sampling import Draws, Schedule, sample, walk_to_schedule
+from previse.engines.densities.sampling import Draws, sample
+from previse.engines.densities.scheduled import Schedule, walk_to_schedule
+from previse.engines.densities.variational import variational
 from previse.errors import ConvergenceError, ImpossibleEvidenceError, TooLargeError
 from previse.results.plan import Step
 
@@ -82,8 +84,7 @@ def integrate(density: Density, settings: Settings, is_flat: bool, peaks: Peaks 
     if not draws.converged:
         raise ConvergenceError(
             f"sampling did not mix: R-hat is {draws.mixing.rhat.max():.3g}, with {draws.mixing.ess.min():,.0f} "
-            f"effective "
-            f"draws in {draws.points.shape[2]:,}. Narrow the priors, or order parts that can swap.{hint}"
+            f"effective draws in {draws.points.shape[2]:,}. Narrow the priors, or order parts that can swap.{hint}"
         )
     return _drawn(draws, peaks)
 

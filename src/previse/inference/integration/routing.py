@@ -167,8 +167,7 @@ class Router:
         if target.size > MOST_OUTER:
             raise TooLargeError(
                 f"the rest is solved at each value of {listing(sorted(inner.names))}, which may have at most "
-                f"{MOST_OUTER} "
-                f"elements, not {target.size:,}. Fix some of them."
+                f"{MOST_OUTER} elements, not {target.size:,}. Fix some of them."
             )
         if not target.size:
             return inner.at(np.zeros(0))

@@ -155,10 +155,8 @@ class Planner:
                 yield self._iterated(piece, attempt, iteration, "checked at a value close by")
                 return
             check = accuracy.check(attempt.plan, iteration.state, self._nodes_in(piece))
-            worst, wrong = (
-                check.moves.max(initial=0.0),
-                check.forms[np.flatnonzero(check.moves > accuracy.LIMIT)],
-            )
+            worst = check.moves.max(initial=0.0)
+            wrong = check.forms[np.flatnonzero(check.moves > accuracy.LIMIT)]
             failed = np.unique(self.components.label[piece.variables[wrong.indices]])
             reason = "iteration failed its accuracy check" if len(failed) else "there may be more than one mode"
             if not len(failed) and attempt.rival is None:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from previse.engines.arrays import Array, Rows, entry_rows, make_rows, row_lengths
+from previse.engines.arrays import Array, Rows, entry_rows, make_rows, row_lengths, starts_of
 from previse.engines.chains.layout import FINE, Outputs
 from previse.engines.terms.term import Linear, Term
 from previse.inference.building.program import Program
@@ -52,7 +52,7 @@ class Local:
         if space.program.assembly.noises and (off := space.placing.time[forms.indices] == -2).any():
             rows = entry_rows(forms)[off]
             noise = np.bincount(rows, forms.data[off] ** 2, term.size)
-            starts = np.concatenate([[0], np.cumsum(row_lengths(forms) - np.bincount(rows, minlength=term.size))])
+            starts = starts_of(row_lengths(forms) - np.bincount(rows, minlength=term.size))
             forms = make_rows(forms.data[~off], forms.indices[~off], starts, forms.shape[1])
         times = space.placing.times(forms)
         return None if times is None else Local(forms, np.maximum(times, 0), noise)

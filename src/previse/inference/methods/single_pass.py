@@ -24,7 +24,7 @@ from previse.inference.building.marginals import describe_range, require_moments
 from previse.inference.building.program import Program, namer_of
 from previse.inference.methods.sources import bind_sources
 
-_REMEDY = "The default method has no such limit."
+USE_THE_DEFAULT = "The default method has no such limit."
 
 
 def source_increments(program: Program) -> tuple[Ledger, list[str], list[tuple[Sources, Moments, Increment]]]:
@@ -37,21 +37,17 @@ def source_increments(program: Program) -> tuple[Ledger, list[str], list[tuple[S
         return ledger, raising, []
     reduced, gaussian = program.assembly.solved_prior()
     bound = bind_sources(program, reduced)
-    projection, stated = (
-        Projection(bound.groups, reduced.potential),
-        _standardised_marginals(program, reduced),
-    )
+    projection = Projection(bound.groups, reduced.potential)
+    stated = _standardised_marginals(program, reduced)
     flat_rows, passed = row_lengths(gaussian.flat_loadings(projection.rows)) > 0, []
     for group, prior, at in zip(bound.groups, projection.marginals(gaussian), projection.coordinates(), strict=True):
-        likelihood, flat = (
-            program.likelihoods[group.origin],
-            np.ravel(flat_rows[at].reshape(group.count, -1).any(axis=1)),
-        )
+        likelihood = program.likelihoods[group.origin]
+        flat = np.ravel(flat_rows[at].reshape(group.count, -1).any(axis=1))
         singular = ~flat & (least_eigenvalue(prior.covariance) <= 1e-12)
         if group.dimension > MOST_DIMENSIONS or singular.any() or (group.dimension > 1 and flat.any()):
             raise ModelError(
                 f"{likelihood.node.place}: a single pass conditions a source on at most {MOST_DIMENSIONS} quantities "
-                f"jointly, which must have a proper, non-singular prior. {_REMEDY}"
+                f"jointly, which must have a proper, non-singular prior. {USE_THE_DEFAULT}"
             )
         prior = Moments(prior.mean, np.where(flat[:, None, None], 1.0, prior.covariance))
         cavity = as_cavity(prior)
@@ -94,8 +90,7 @@ def _standardised_marginals(program: Program, reduced: Reduced) -> list[Atoms]:
 def no_solution(names: list[str]) -> IncoherentError:
     return IncoherentError(
         f"a single pass has no commutative solution: {listing(list(dict.fromkeys(names)))} raise their nodes' "
-        "variances by "
-        f"more, together, than the prior's precision allows. {_REMEDY}"
+        f"variances by more, together, than the prior's precision allows. {USE_THE_DEFAULT}"
     )
 
 
@@ -116,8 +111,8 @@ class Refitted:
                 )
                 raise IncoherentError(
                     f"a single pass over {sources or 'the observations'} gives {namer(outside[0])} the mean "
-                    f"{mean[outside[0]]:.4g}, "
-                    f"but a {marginal.name} quantity lies {describe_range(marginal.bounds)}. {_REMEDY}"
+                    f"{mean[outside[0]]:.4g}, but a {marginal.name} quantity lies {describe_range(marginal.bounds)}. "
+                    f"{USE_THE_DEFAULT}"
                 )
             self._revised[id(marginal)] = mean, found.mean, np.sqrt(found.variance), namer
 

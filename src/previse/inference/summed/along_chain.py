@@ -70,10 +70,6 @@ class Exact(Network):
         return math.prod(self._shape)
 
     @property
-    def copies(self) -> int:
-        return self.size // self.axes[0].size
-
-    @property
     def is_known(self) -> bool:
         entries = [term for _, chances in self.chances for term in chances.values()]
         given = [term for each in self.emissions for own in each.by_state.values() for term in own.values()]

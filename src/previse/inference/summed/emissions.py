@@ -15,7 +15,7 @@ import numpy as np
 from previse.engines.arrays import Array, Rows, unit_rows
 from previse.engines.tapes.tape import compile_terms
 from previse.engines.tapes.tracing import NotCompilable
-from previse.engines.terms.algebra import apply, fold, reduce
+from previse.engines.terms.algebra import reduce
 from previse.engines.terms.term import Linear, Term
 from previse.engines.terms.traversal import take
 from previse.engines.threads import chunks, in_parallel
@@ -29,12 +29,15 @@ from previse.inference.building.shares import require_rows
 from previse.inference.building.site import Site
 from previse.inference.discrete.choosing import Chooser
 from previse.inference.discrete.tables import States, Tables
+from previse.inference.summed.outcomes import Certain, Mixed, draw_where_defined
 from previse.language.distributions import Dirichlet, Multinomial, Normal, PiecewiseExponential
 from previse.language.distributions.base import Outcome
 from previse.language.distributions.cut import as_outcome
 from previse.language.expressions import Expression
 
 State = tuple[int, ...]
+
+
 MOST_STATES = 4096
 
 
@@ -138,68 +141,11 @@ class Emission:
         return drawn
 
 
-def draw_where_defined(outcome: Outcome, parameters: dict[str, Array], rng: np.random.Generator) -> Array:
-    usable = ~np.logical_or.reduce([np.isnan(each) for each in parameters.values()])
-    drawn = np.full(len(usable), np.nan)
-    if usable.any():
-        drawn[usable] = outcome.draw(rng, **{name: each[usable] for name, each in parameters.items()})
-    return drawn
-
-
 def _correlated(observed: Array, parameters: dict[str, Any]) -> tuple[Any, Array]:
     found = whitened(observed, parameters["mean"], parameters["cov"])
     if (found.sd == 0).any():
         raise ModelError("its covariance is singular, so states cannot be weighed by it. Observe with some error.")
     return Normal(0.0, 1.0).log_density(found.values, found.means, found.sd), found.elements
-
-
-class Certain(Outcome):
-    """A derived quantity within one state."""
-
-    def moments(self, value: Any) -> tuple[Any, Any]:
-        return value, 0.0
-
-    def chance_above(self, threshold: Array, **parameters: Any) -> Any:
-        return apply("greater", parameters["value"], threshold)
-
-    def draw(self, rng: np.random.Generator, **parameters: Array) -> Array:
-        return parameters["value"]
-
-
-class Mixed(Outcome):
-    """A mixture. Its parameters are "0:" for the first weight, "0:rate" for the first rate, and so on."""
-
-    within: Any
-
-    def __post_init__(self) -> None:
-        object.__setattr__(self, "support", self.within.support)
-
-    def _parts(self, parameters: dict[str, Any]) -> list[tuple[Any, dict[str, Any]]]:
-        parts: dict[str, dict[str, Any]] = {}
-        for key, each in parameters.items():
-            number, _, name = key.partition(":")
-            parts.setdefault(number, {})[name] = each
-        return [(each.pop(""), each) for each in parts.values()]
-
-    def moments(self, **parameters: Any) -> tuple[Any, Any] | None:
-        parts = [(weight, self.within.moments(**own)) for weight, own in self._parts(parameters)]
-        if parts[0][1] is None:
-            return None
-        mean = fold("add", [weight * own[0] for weight, own in parts])
-        return mean, fold("add", [weight * (own[1] + apply("square", own[0] - mean)) for weight, own in parts])
-
-    def chance_above(self, threshold: Array, **parameters: Any) -> Any:
-        parts = self._parts(parameters)
-        return fold("add", [weight * self.within.chance_above(threshold, **own) for weight, own in parts])
-
-    def draw(self, rng: np.random.Generator, **parameters: Array) -> Array:
-        parts = self._parts(parameters)
-        left = rng.random(len(parts[0][0]))
-        drawn = np.full(len(left), np.nan)
-        for weight, own in parts:
-            chosen, left = (left >= 0) & (left < weight), left - weight
-            drawn[chosen] = draw_where_defined(self.within, {name: each[chosen] for name, each in own.items()}, rng)
-        return drawn
 
 
 def parents_of(site: Site, tables: Tables) -> list[States]:
@@ -261,8 +207,7 @@ def _outcome_of(site: Site, parents: list[States]) -> Outcome:
     if not (plain and site.is_leaf) or getattr(stated, "precision", None) is not None:
         raise ModelError(
             f"{listing([each.name for each in parents])} has a plate or uncertain chances, so only childless data "
-            f"nodes "
-            "can depend on it. Give each state a node of its own, and pick among those in the data node."
+            "nodes can depend on it. Give each state a node of its own, and pick among those in the data node."
         )
     return as_outcome(stated)
 

@@ -78,8 +78,7 @@ class Factorial(Network):
         if self.chances or self.copies > 1 or not (plain and _adds(stated.mean if is_normal else stated, graph, names)):
             raise TooLargeError(
                 f"{listing(sorted(names))} are approximated together only under normal readings with one sd, whose "
-                f"mean "
-                "is a sum of their effects, and with no each=. Write it so, or use fewer chains."
+                "mean is a sum of their effects, and with no each=. Write it so, or use fewer chains."
             )
         parents, key = parents_of(site, self.group.tables), "mean" if is_normal else "value"
         alone = [[tuple(k * (other is each) for other in parents) for k in range(len(each.states))] for each in parents]
@@ -94,10 +93,6 @@ class Factorial(Network):
             for each, states in zip(parents, alone, strict=True)
         }
         return _Sum(emission, first[key], effects, first.get("sd", 0.0))
-
-    @property
-    def copies(self) -> int:
-        return self.size // self.axes[0].size
 
     def _log_weights(self, variable: int, residuals: list[Array], chances: list[Array], heat: float) -> Array:
         logs = np.zeros((self.sizes[variable], self.size))
@@ -143,10 +138,8 @@ class Factorial(Network):
                             axis=1
                         )
                 chances[k] = hidden[k].smoothed
-            last, bound = (
-                bound,
-                sum(e.log_evidence - np.vdot(e.smoothed, w.T) for e, w in zip(hidden, logs, strict=True)),
-            )
+            last = bound
+            bound = sum(e.log_evidence - np.vdot(e.smoothed, w.T) for e, w in zip(hidden, logs, strict=True))
             for each, residual in zip(self._seen, residuals, strict=True):
                 squares = (residual**2 + each.moments(chances)[1]) / each.sd**2
                 bound -= np.nansum(0.5 * (squares + LOG_2PI) + np.log(each.sd))

@@ -31,11 +31,9 @@ class StatedChain:
 
     @staticmethod
     def read(site: Site, tables: Tables) -> StatedChain:
-        stated, own, origin = (
-            site.node.definition,
-            tables.nodes[site.node.name],
-            site.program.origins.get(site.node.name),
-        )
+        stated = site.node.definition
+        own = tables.nodes[site.node.name]
+        origin = site.program.origins.get(site.node.name)
         with located(site.node.place):
             if any(name in tables.nodes for name in site.evaluator.graph.nodes_behind(stated)):
                 raise ModelError("a chain's moves cannot depend on another chain. Join their states in one chain.")
@@ -43,10 +41,8 @@ class StatedChain:
                 _read(site, stated.transition, [own, own]),
                 [] if stated.start is None else _read(site, stated.start, [own]),
             ]
-            timeline, fixed = (
-                site.timeline,
-                isinstance(terms[0], np.ndarray) and (isinstance(terms[1], np.ndarray) or not terms[1]),
-            )
+            timeline = site.timeline
+            fixed = isinstance(terms[0], np.ndarray) and (isinstance(terms[1], np.ndarray) or not terms[1])
             gaps, last = timeline.gaps(stated.step, True, origin), timeline.last(stated.step, True, origin)
         return StatedChain(site, own, np.concatenate(terms) if fixed else [*terms[0], *terms[1]], gaps, last)
 

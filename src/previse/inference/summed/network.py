@@ -74,6 +74,11 @@ class Network:
                     possible: dict[State, Any] = {(k,): each for k, each in enumerate(logs.T) if (each > -np.inf).any()}
                     self.findings.append(LogTable((own.variable,), possible))
 
+    @property
+    def copies(self) -> int:
+        """Of the chains, whose times are the first axis."""
+        return self.size // self.axes[0].size
+
     def read_emissions(self, site_of: Callable[[Node], Site]) -> None:
         for node in self.group.dependants:
             with located(node.place):
