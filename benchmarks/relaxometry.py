@@ -1,6 +1,5 @@
 """T1 and T2 from twenty MR images: sampling, maps and evidence beside BlackJAX, NumPyro, SciPy and nautilus."""
 
-import resource
 import sys
 import time
 
@@ -135,15 +134,6 @@ def evidence():
     report("Log evidence of one voxel", ours, "nautilus, to ±0.05", Timing(0, seconds, None), "300×")
 
 
-def million():
-    y, start = voxels(10**6), time.perf_counter()
-    MODEL.update_each({"y": y}, DESIGN, "laplace")
-    print(
-        f"10⁶ voxels: {time.perf_counter() - start:.1f} s, "
-        f"{resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20:.2f} GB"
-    )
-
-
 def coverage():
     for noise in ("0.1, 3", "20, 60"):
         model = pv.parse(TEXT.replace("0.1, 30.0", noise))
@@ -162,4 +152,4 @@ if __name__ == "__main__":
 
         numpyro.set_host_device_count(2)
         numpyro.enable_x64()
-    {each.__name__: each for each in (many_voxels, one_voxel, maps, evidence, million, coverage)}[sys.argv[1]]()
+    {each.__name__: each for each in (many_voxels, one_voxel, maps, evidence, coverage)}[sys.argv[1]]()

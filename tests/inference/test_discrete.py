@@ -211,3 +211,10 @@ def test_a_table_with_many_parents_is_saved_and_opens(tmp_path):
     model.add("c", pv.Discrete([0, 1], np.stack([1 - on, on], -1), given=roots))
     model.update().save(tmp_path / "saved.previse")
     assert_allclose(pv.Posterior.load(tmp_path / "saved.previse")["c"].probs[1], on.mean())
+
+
+def test_a_count_of_states_means_the_same_as_in_a_chain():
+    model = pv.parse("a = Discrete(2, [0.3, 0.7])\nb = Discrete(2, [[0.9, 0.1], [0.2, 0.8]], given=a)")
+    found = model.update({"b": 0})["a"]
+    assert found.states == [0, 1]
+    assert found.probs[0] == pytest.approx(0.27 / 0.41)

@@ -27,7 +27,7 @@ from previse.inference.binding.values import (
 from previse.inference.data.labels import Labels, text_of
 from previse.inference.data.tables import refuse_each
 
-MOST_PARTS = 1000
+MOST_PARTS, MOST_COEFFICIENTS = 1000, 250_000_000
 
 
 def find_labels(axis: Axis, wanted: Value, owner: str, from_data: bool = False) -> Array:
@@ -198,9 +198,9 @@ def matmul(left: Value, right: Value) -> Value:
     width, count = size_of(right.axes[1:]), size_of(axes)
     if left.is_known and right.is_known:
         return Value(axes, (left.flat.reshape(-1, inner.size) @ right.flat.reshape(-1, width)[aligned]).ravel())
-    size_of((*axes, inner))
     if right.is_known and isinstance(left.flat, Linear) and is_unit(left.flat.forms) and not left.flat.offset.any():
         return Value(axes, _variables_times(left.flat.forms, right.flat.reshape(-1, width)[aligned]))
+    size_of((*axes, inner))
     rows, columns = np.divmod(np.arange(count), width)
     lefts, rights = rows[:, None] * inner.size + np.arange(inner.size), aligned * width + columns[:, None]
     if left.is_known or right.is_known:
@@ -216,6 +216,11 @@ def _variables_times(forms: Rows, matrix: Array) -> Linear:
     """Runs of lone variables times a matrix, with no sparse product, since a chain may have millions."""
     column, row = np.nonzero(matrix.T)
     variables, scales = (each.reshape(-1, len(matrix)) for each in (forms.indices, forms.data))
+    if (count := len(row) * len(scales)) > MOST_COEFFICIENTS:
+        raise TooLargeError(
+            f"it would have {count:,} coefficients, and the limit is {MOST_COEFFICIENTS:,}. "
+            "For a chain, give the rows to model.filter() in batches."
+        )
     values = np.tile(matrix[row, column], len(scales)) if (scales == 1).all() else scales[:, row] * matrix[row, column]
     lengths = np.tile(np.bincount(column, minlength=matrix.shape[1]).astype(np.int32), len(scales))
     starts = np.concatenate([np.zeros(1, np.int32), np.cumsum(lengths, dtype=np.int32)])

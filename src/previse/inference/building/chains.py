@@ -22,7 +22,8 @@ from previse.inference.building.site import Site
 from previse.inference.data.labels import Labels
 from previse.language.distributions import AR, LinearChain, RandomWalk, Seasonal, Trend
 from previse.language.distributions.base import NOT_NEGATIVE, REAL
-from previse.language.distributions.chains import MOST_STATES, GaussianChain
+from previse.language.distributions.chains import GaussianChain
+from previse.language.distributions.discrete import MOST_STATES
 
 
 @dataclass(frozen=True)

@@ -10,8 +10,6 @@ from previse.language.distributions.base import Distribution
 from previse.language.distributions.discrete import Tabulated
 from previse.language.expressions import col, rows
 
-MOST_STATES = 2000
-
 
 class Chain(Distribution):
     """`over` holds the times, and is the rows if left out. `each` makes independent copies.
@@ -100,8 +98,4 @@ class MarkovChain(Chain, Tabulated):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if type(self.states) is int:
-            if not 0 < self.states <= MOST_STATES:
-                raise ModelError(f"a count of states is from 1 to {MOST_STATES:,}, not {self.states:,}. Correct it.")
-            object.__setattr__(self, "states", list(range(self.states)))
         self._require_states()

@@ -11,6 +11,8 @@ from previse.errors import ModelError
 from previse.language.distributions.base import Distribution
 from previse.language.expressions import Expression
 
+MOST_STATES = 2000
+
 
 class Tabulated(Distribution):
     """A node of the discrete network."""
@@ -29,16 +31,21 @@ class Tabulated(Distribution):
         return items
 
     def _require_states(self) -> None:
+        if type(count := getattr(self, "states", None)) is int:
+            if not 0 < count <= MOST_STATES:
+                raise ModelError(f"a count of states is from 1 to {MOST_STATES:,}, not {count:,}. Correct it.")
+            object.__setattr__(self, "states", list(range(count)))
         states = self._listed("states")
         if not states or not all(isinstance(each, str | int | float) for each in states):
-            raise ModelError('states is a list of names or numbers, such as ["no", "yes"].')
+            raise ModelError('states is a count, or a list of names or numbers such as ["no", "yes"].')
         if len(set(map(str, states))) < len(states):
             raise ModelError(f"the states {states} repeat. Give each once.")
 
-    def _require_nodes(self, nodes: list[Any]) -> None:
-        for each in nodes:
+    def _require_given(self) -> None:
+        for each in (nodes := self._listed("given")):
             if not (isinstance(each, str) or (isinstance(each, Expression) and each.kind == "node")):
                 raise ModelError(f"{each!r} is not a node of this model. List discrete nodes as parents.")
+        object.__setattr__(self, "given", [Expression("node", e) if isinstance(e, str) else e for e in nodes])
 
 
 class Discrete(Tabulated):
@@ -52,10 +59,7 @@ class Discrete(Tabulated):
         super().__post_init__()
         self._require_states()
         if self.given is not None:
-            self._require_nodes(self._listed("given"))
-            object.__setattr__(
-                self, "given", [Expression("node", each) if isinstance(each, str) else each for each in self.given]
-            )
+            self._require_given()
 
 
 class NoisyOr(Tabulated):
@@ -88,7 +92,4 @@ class Factor(Tabulated):
         super().__post_init__()
         if self.over is not None:
             raise ModelError("Factor takes no over=. Give each element a factor of its own.")
-        self._require_nodes(self._listed("given"))
-        object.__setattr__(
-            self, "given", [Expression("node", each) if isinstance(each, str) else each for each in self.given]
-        )
+        self._require_given()
