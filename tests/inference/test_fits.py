@@ -337,3 +337,10 @@ def test_directions_are_summed_up_by_their_principal_axis():
     for concentration in (0, 3, 5e4):
         own = pv.parse(f"v = Watson([0, 0, 2], {concentration})").update({"v": [0, 0, 1]}).log_evidence
         assert_allclose(own, -np.log(4 * np.pi * special.hyp1f1(1, 1.5, -concentration)), atol=1e-5)
+
+
+def test_a_set_walk_is_saved_with_its_schedule(root, tmp_path):
+    made = pv.metropolis(lambda x: -0.5 * x[0] ** 2, [0.5], burn_in=20, jumps=80, thin=2, chains=3)
+    made.save(tmp_path / "walk.previse")
+    assert pv.Posterior.load(tmp_path / "walk.previse")["x"].mean == made["x"].mean
+    assert "3 chains, 120 draws" in pv.Posterior.load(root / "tests/files/format-1-walk.previse").plan

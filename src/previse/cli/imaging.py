@@ -5,7 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 from typing import Any
 
-from previse.api.arguments import generator, tail_chances, whole_number
+from previse.api.arguments import seed_from, tail_chances, whole_number
 from previse.api.maps import compare_maps, make_maps
 from previse.api.model import load
 from previse.api.scans import read_scan
@@ -27,7 +27,7 @@ def map_scan(
     graph, given = load(model).graph, {name.strip(): values for name, _, values in (e.partition("=") for e in inputs)}
     tables = [read_table(path, encoding) for path in paths if not is_image(path)]
     scan = read_scan(graph, list(filter(is_image, paths)), tables, mask, given, node)
-    key = int(generator(seed, 0).integers(2**63))
+    key = seed_from(seed)
     record = make_maps(
         Case(graph, (scan.shared,), require_method(method), key, whole_number(ess, "ess")), scan, out, level
     )

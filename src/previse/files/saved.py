@@ -15,6 +15,7 @@ from typing import Any
 
 import numpy as np
 
+from previse.engines.densities.scheduled import Schedule
 from previse.errors import DataError, TooLargeError
 from previse.files.text import replacing
 from previse.inference.case import Case
@@ -79,6 +80,7 @@ def save_case(path: Path, case: Case, state: dict[str, Any] | None = None) -> No
     ]
     manifest = {"format": FORMAT, "version": VERSION, "model": write_nodes(case.graph.nodes.values())}
     manifest |= {"method": case.method, "seed": case.seed, "ess": case.ess, "batches": batches}
+    manifest |= {} if case.schedule is None else {"schedule": vars(case.schedule)}
     manifest |= {} if state is None else {"format": FILTER, "state": encode(state)}
     with (
         replacing(path, binary=True) as file,
@@ -167,5 +169,7 @@ def _read(archive: zipfile.ZipFile, path: Path) -> tuple[Case, dict[str, Any] | 
         )
         for each in manifest["batches"]
     )
-    case = Case(read_graph(manifest["model"]), batches, manifest["method"], int(manifest["seed"]), int(manifest["ess"]))
+    schedule = Schedule(**{k: int(v) for k, v in manifest["schedule"].items()}) if "schedule" in manifest else None
+    settings = manifest["method"], int(manifest["seed"]), int(manifest["ess"]), schedule
+    case = Case(read_graph(manifest["model"]), batches, *settings)
     return case, decode(manifest.get("state"))

@@ -71,8 +71,8 @@ def _require_values(path: Path, sheet: Any, empty: set[str]) -> None:
     for cell in (cell for row in sheet.iter_rows() for cell in row if cell.data_type == "f"):
         if cell.coordinate in empty:
             raise DataError(
-                f"cell {cell.coordinate} of {path.name} is a formula with no stored value. Open the workbook and save "
-                f"it."
+                f"cell {cell.coordinate} of {path.name} is a formula with no stored value. "
+                "Open the workbook and save it."
             )
 
 

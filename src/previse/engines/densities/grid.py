@@ -112,9 +112,11 @@ def _spread(density: Density, grid: Grid, front: Array, depth: float, most: int)
     reach, unit = 2 ** (62 // size - 1), np.eye(size, dtype=np.int64)
     powers, cells, logs = (2 * reach) ** np.arange(size), [grid.cells], [grid.logs]
     seen, top = set((powers @ grid.cells).tolist()), grid.logs.max(initial=-np.inf)
+    inward = np.full(front.shape[1], -np.inf)
     while front.size:
         keys, first = np.unique(powers @ front, return_index=True)
-        front = front[:, first[[key not in seen for key in keys.tolist()]]]
+        new = first[[key not in seen for key in keys.tolist()]]
+        front, inward = front[:, new], inward[new]
         seen.update(keys.tolist())
         if len(seen) > most or abs(front).max(initial=0) > min(reach - 2, 200 / grid.step):
             return None
@@ -123,7 +125,11 @@ def _spread(density: Density, grid: Grid, front: Array, depth: float, most: int)
             cells.append(front)
             logs.append(density(points[None])[0] + volume)
             top = max(top, logs[-1].max())
-            front = (front[:, logs[-1] > top - depth, None] + np.hstack([unit, -unit])[:, None]).reshape(size, -1)
+            # Where points are costly, a steep fall shows that the next one would be negligible.
+            ahead = 2 * logs[-1] - inward if density.is_costly else np.inf
+            alive = (logs[-1] > top - depth) & ((ahead > top - depth - 3) | (logs[-1] > top - depth + 1))
+            front = (front[:, alive, None] + np.hstack([unit, -unit])[:, None]).reshape(size, -1)
+            inward = np.repeat(logs[-1][alive], 2 * size)
     every = np.concatenate(logs)
     kept = every > top - depth - 15
     return replace(grid, cells=np.hstack(cells)[:, kept], logs=every[kept]) if np.isfinite(top) else None

@@ -13,6 +13,8 @@ from previse.engines.native.compiler import kernel
 
 #: The largest expected slope, and gap in curvature, at which the variational method stops.
 _VARIATIONAL_MISS = 0.02
+#: A whole natural-gradient step overshoots, and then swings to and fro.
+_FULL_PACE = 0.8
 
 
 @kernel
@@ -34,7 +36,7 @@ def _expect(
                 bend[k, i, j] = across / (4 * math.sqrt(size)) - (i == j)
                 miss = max(miss, abs(bend[k, i, j])) if math.isfinite(across) else np.inf
             miss = max(miss, abs(slope[k, i]))
-        paces[k] *= 0.6 if miss > misses[k] else 1.0
+        paces[k] = 0.6 * paces[k] if miss > misses[k] else min(1.1 * paces[k], _FULL_PACE)
         misses[k], settled[k], step = miss, miss < _VARIATIONAL_MISS, paces[k] / max(1.0, 0.7 * miss)
         for i in range(size):
             slope[k, i] *= step
@@ -50,7 +52,7 @@ def variational(density: Density, peaks: Peaks, most: int = 200) -> Peaks:
     (count, size), active = peaks.centre.shape, np.flatnonzero(peaks.settled)
     centre, root, height = peaks.centre.copy(), peaks.root.copy(), peaks.height.copy()
     now = (centre, root, height, np.empty(centre.shape), np.empty(root.shape))
-    misses, paces, settled = np.full(count, np.inf), np.ones(count), np.zeros(count, bool)
+    misses, paces, settled = np.full(count, np.inf), np.full(count, _FULL_PACE), np.zeros(count, bool)
     centres, roots, lower = centre[active], root[active], np.zeros((size + 1, size))
     offsets = math.sqrt(size) * np.hstack([np.eye(size), -np.eye(size)])
     for _ in range(most):

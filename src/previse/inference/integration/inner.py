@@ -42,7 +42,7 @@ class Inner:
         self._plans: Store = []
         self._rough: dict[bytes, float] = {}
         self._iterated: list[tuple[Array, list[Neighbour]]] = []
-        self._is_heavy = False
+        self._is_heavy = sum(table.size for table in target.program.evaluator.reader.dataset.tables) > 10_000
 
     @cached_property
     def _terms(self) -> dict[str, Any]:
