@@ -8,10 +8,10 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property
 
 import numpy as np
-from scipy.special import logsumexp
+from scipy.special import logsumexp, roots_hermitenorm
 
 from previse.engines.arrays import Array
 from previse.engines.densities.density import Density
@@ -20,6 +20,14 @@ from previse.engines.densities.modes import Peaks
 MOST_DIMENSIONS = 5
 #: The lattice is even out to about this many sds.
 _EVEN = 6.0
+#: The sds over which a skewed axis's scale changes from that of one tail to that of the other.
+_BEND = 1.5
+
+
+def _bent(even: Array, skews: Array) -> tuple[Array, Array]:
+    """By axis and point: a smooth change of scale that widens one tail and narrows the other, and its log slope."""
+    radius = np.hypot(_BEND, even)
+    return even + skews[:, None] * (radius - _BEND), np.log1p(skews[:, None] * even / radius)
 
 
 @dataclass(frozen=True)
@@ -30,12 +38,18 @@ class Grid:
     #: Whole numbers by axis and point, and the log of each point's mass.
     cells: Array
     logs: Array
+    #: How far each column of the root leans, between -1 and 1.
+    skews: Array
 
     def place(self, cells: Array) -> tuple[Array, Array]:
         """The points, and the log volumes of their cells."""
         along = cells * (self.step / _EVEN)
         volume = np.log(np.cosh(along)).sum(axis=0) + np.linalg.slogdet(self.root * self.step)[1]
-        return self.centre[:, None] + self.root @ (_EVEN * np.sinh(along)), volume
+        offsets = _turn(len(cells)) @ (_EVEN * np.sinh(along))
+        if self.skews.any():
+            offsets, slopes = _bent(offsets, self.skews)
+            volume += slopes.sum(axis=0)
+        return self.centre[:, None] + self.root @ offsets, volume
 
     @cached_property
     def log_evidence(self) -> float:
@@ -79,8 +93,30 @@ class Grid:
         return np.minimum(fitted(cells.T), self.logs.max() + 1)
 
 
+@cache
 def _turn(size: int) -> Array:
     return np.linalg.qr(np.sin(np.outer(np.arange(1, size + 1), np.arange(2, size + 2)) ** 1.5))[0]
+
+
+def _moments(points: Array, weights: Array) -> tuple[Array, Array, Array]:
+    """By row: the mean, sd and skewness."""
+    mean = points @ weights
+    sd = np.sqrt((points - mean[:, None]) ** 2 @ weights)
+    return mean, sd, (points - mean[:, None]) ** 3 @ weights / np.maximum(sd, 0.1) ** 3
+
+
+def _refitted(rough: Grid) -> Grid:
+    """A finer, empty grid with the spread and skewness that a rough one found, where the mode's curvature misled."""
+    points, (nodes, weights) = rough.place(rough.cells)[0], roots_hermitenorm(24)
+    # A little of a cell's own width keeps the spread from vanishing when few points carry the mass.
+    cell = rough.root @ rough.root.T * (rough.step / 12) ** 2
+    root = np.linalg.cholesky(np.cov(points, aweights=rough.weights, ddof=0) + cell)
+    mean, _, skewness = _moments(np.linalg.solve(root, points), rough.weights)
+    skews = np.linspace(-0.8, 0.8, 33)
+    shifts, sds, skewnesses = _moments(_bent(nodes, skews)[0], weights / weights.sum())
+    nearest = abs(skewness[:, None] - skewnesses).argmin(axis=1)
+    centre = root @ (mean - (shifts / sds)[nearest])
+    return Grid(centre, root / sds[nearest], 0.75 * rough.step, rough.cells[:, :0], rough.logs[:0], skews[nearest])
 
 
 def lay_grid(density: Density, peaks: Peaks, most: int) -> Grid | None:
@@ -94,13 +130,15 @@ def lay_grid(density: Density, peaks: Peaks, most: int) -> Grid | None:
         relative = np.linalg.solve(peaks.root[0, 0], peaks.root[0, np.isfinite(peaks.height[0])])
         stretch = np.hypot(1, abs(np.linalg.solve(peaks.root[0, 0], (modes - modes[0]).T)).max(axis=0) / _EVEN)
         step *= min(1.0, (np.linalg.svd(relative, compute_uv=False)[:, -1] / stretch).min())
-    grid = Grid(peaks.centre[0, 0], peaks.root[0, 0] @ _turn(size), step, np.zeros((size, 0), np.int64), np.zeros(0))
-    seeds = np.rint(np.arcsinh(np.linalg.solve(grid.root, (modes - modes[0]).T) / _EVEN) * _EVEN / step).astype(
-        np.int64
-    )
+    grid = Grid(peaks.centre[0, 0], peaks.root[0, 0], step, np.zeros((size, 0), np.int64), np.zeros(0), np.zeros(size))
+    along = np.linalg.solve(grid.root @ _turn(size), (modes - modes[0]).T)
+    seeds = np.rint(np.arcsinh(along / _EVEN) * _EVEN / step).astype(np.int64)
     while (found := _spread(density, grid, seeds, depth, most)) is not None:
         if found.roughness < smooth:
             return found
+        if density.is_costly and size > 1 and len(modes) == 1 and found.step > 0.8:
+            grid = _refitted(found)
+            continue
         # Each old point is kept, and each of the heavier ones seeds the points between.
         grid = replace(found, step=found.step / 2, cells=2 * found.cells, logs=found.logs - size * np.log(2))
         seeds = grid.cells[:, grid.logs > grid.logs.max() - depth] + 1

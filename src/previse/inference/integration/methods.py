@@ -74,7 +74,7 @@ def integrate(density: Density, settings: Settings, is_flat: bool, peaks: Peaks 
         found = grid.lay_grid(
             density,
             peaks,
-            3000 if density.is_costly else 3_000_000 if method == "grid" else 300_000 if cheap else 30_000,
+            10_000 if density.is_costly else 3_000_000 if method == "grid" else 300_000 if cheap else 30_000,
         )
         if found is not None:
             return _on_grid(density, found, peaks)
