@@ -343,4 +343,6 @@ def test_a_set_walk_is_saved_with_its_schedule(root, tmp_path):
     made = pv.metropolis(lambda x: -0.5 * x[0] ** 2, [0.5], burn_in=20, jumps=80, thin=2, chains=3)
     made.save(tmp_path / "walk.previse")
     assert pv.Posterior.load(tmp_path / "walk.previse")["x"].mean == made["x"].mean
+    with pytest.raises(pv.ModelError, match="not drawn from"):
+        pv.parse("x = Normal(0, 1)\np = Potential(-x**2)").simulate()
     assert "3 chains, 120 draws" in pv.Posterior.load(root / "tests/files/format-1-walk.previse").plan

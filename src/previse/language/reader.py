@@ -10,12 +10,16 @@ from typing import Any
 from previse.errors import ModelError, PreviseError, TooLargeError, collecting, raise_all, suggestion
 from previse.language import distributions
 from previse.language.distributions.base import Distribution
+from previse.language.distributions.custom import Potential
 from previse.language.expressions import MOST_NESTING, Expression, call, col, freeze, normalise, too_nested
 from previse.language.functions import FUNCTION_NAMES, call_function
 from previse.language.graph import UNREADABLE, Graph, Node, require_new
 from previse.language.statements import Statement
 
 MOST_CHARACTERS = 20_000_000
+
+#: A potential is how a saved result of `metropolis` holds its log density.
+_STATEMENTS = {name: getattr(distributions, name) for name in distributions.__all__} | {"Potential": Potential}
 
 OPERATORS: dict[type, tuple[str, str]] = {
     ast.Mult: ("multiply", "*"),
@@ -214,7 +218,7 @@ class _Translator:
         ]
 
     def _call(self, name: str, tree: ast.Call) -> Any:
-        known = ["col", *distributions.__all__, *FUNCTION_NAMES]
+        known = ["col", *_STATEMENTS, *FUNCTION_NAMES]
         if name not in known:
             raise ModelError(f"there is no distribution or function {name!r}. {suggestion(name, known)}")
         keywords = {each.arg or "**": self.value(each.value) for each in tree.keywords}
@@ -225,6 +229,6 @@ class _Translator:
             if len(arguments) + len(keywords) > 2 or not arguments or set(keywords) - {"table"}:
                 raise ModelError('col takes a name and perhaps a table: col("hours run", table="tests").')
             return col(*arguments, **keywords)
-        if name in distributions.__all__:
-            return getattr(distributions, name)(*arguments, **keywords)
+        if name in _STATEMENTS:
+            return _STATEMENTS[name](*arguments, **keywords)
         return call_function(name, arguments, keywords)

@@ -16,7 +16,12 @@ from previse.errors import ModelError
 from previse.language.distributions.base import POSITIVE, REAL, Domain, Outcome
 
 
-class LogDensity(Outcome):
+class _OnlyObserved(Outcome):
+    def scipy(self, **parameters: Any) -> tuple[Any, tuple[Any, ...]]:
+        raise ModelError("a log density can be observed, but not drawn from or predicted. Use a SciPy distribution.")
+
+
+class LogDensity(_OnlyObserved):
     """Data with the log density `function(value, *arguments)`, which works elementwise on NumPy arrays."""
 
     function: Callable[..., Any]
@@ -44,11 +49,8 @@ class LogDensity(Outcome):
 
         return apply(Operation("custom", elementwise), y, *parameters.values())
 
-    def scipy(self, **parameters: Any) -> tuple[Any, tuple[Any, ...]]:
-        raise ModelError("a log density can be observed, but not drawn from or predicted. Use a SciPy distribution.")
 
-
-class Potential(Outcome):
+class Potential(_OnlyObserved):
     """Multiplies the joint density by exp(`log`), whatever is observed of it."""
 
     log: Any
