@@ -13,12 +13,15 @@ import numpy as np
 from previse.engines.arrays import Array, Rows, make_rows, row_lengths, starts_of, take_rows
 from previse.engines.graphs.ordering import elimination_order
 from previse.engines.native.compiler import helper, kernel
+from previse.engines.threads import in_parallel
 from previse.errors import TooLargeError
 
 #: Entries of the Cholesky factor. Each takes 16 bytes, with its covariance.
 MOST_ENTRIES = 500_000_000
 #: What a clique costs before any arithmetic, and what an entry of a message costs, in multiplications.
 _CLIQUE_COST, _MESSAGE_COST = 120.0, 10.0
+#: Variables from which two sorts are worth a thread each.
+_WORTH_THREADS = 50_000
 _LOW = 2**32 - 1
 
 
@@ -68,10 +71,9 @@ def junction_tree(rows: Rows, order: Array | None = None) -> JunctionTree:
     count = _merge(above, later, owned, family, order is None)
     clique, parent, own, shared = _integers(size), _integers(count), _integers(count), _integers(count)
     _number(above, later, owned, family, clique, parent, own, shared)
-    place = _integers(size)
-    place[_sorted_by(clique)] = np.arange(size, dtype=np.int32)
-    absorber = clique[leads]
-    by_clique = _sorted_by(absorber)
+    place, absorber = _integers(size), clique[leads]
+    placed, by_clique = (in_parallel if size > _WORTH_THREADS else map)(_sorted_by, [clique, absorber])
+    place[placed] = np.arange(size, dtype=np.int32)
     links = take_rows(make_rows(links.data, place[ranks], links.indptr, size), by_clique)
     separator_start = starts_of(shared)
     tree = JunctionTree(
