@@ -73,6 +73,8 @@ def test_models_are_compared_in_every_voxel(scan, tmp_path, capsys):
     assert [run("map", f"{name}.pv", *scan, "--out", name) for name in ("decay", "level")] == [0, 0]
     assert run("compare", "decay", "level", "--out", "odds") == 0
     assert "decay in 10" in capsys.readouterr().out and (read("odds/decay_probability")[1:11] > 0.99).all()
+    assert run("compare", "decay", "level", "--out", "level.pv/odds") != 0
+    assert "cannot be made" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(

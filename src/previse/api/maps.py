@@ -22,7 +22,7 @@ from previse.api.posterior import Posterior
 from previse.api.scans import Scan
 from previse.errors import DataError
 from previse.files.images import Image
-from previse.files.text import read_text, replacing
+from previse.files.text import make_folder, read_text, replacing
 from previse.inference.case import Case
 from previse.language.writer import write_nodes
 from previse.views.progress import progress
@@ -70,10 +70,8 @@ def make_maps(base: Case, scan: Scan, out: Path, level: float) -> dict[str, Any]
     shared = [each for table in scan.shared.tables for each in table.cells.values()]
     settings = (model, base.method, base.seed, base.ess, level, repr(scan.shared.constants), *shared)
     store = out / f".unfinished-{_digest(scan.voxels, *scan.cases.values(), *settings)}"
-    try:
-        store.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise DataError(f"{out} cannot be made: {error.strerror}. Choose another place.") from None
+    make_folder(out)
+    make_folder(store)
     cases = replace(read_cases(base, scan.cases, None), level=level, keys=scan.voxels)
     starts = range(0, len(scan.voxels), size)
     with progress("Mapping", len(starts)) as advance:
@@ -142,7 +140,7 @@ def compare_maps(folders: dict[str, Path], prior: Any, out: Path) -> dict[str, i
     require_shared({name: each["flat"] for name, each in records.items()})
     images = [Image.open(folder / "log_evidence.nii.gz") for folder in folders.values()]
     chances = softmax(np.hstack([each.voxels() for each in images]) + log_prior(list(folders), prior), axis=1)
-    out.mkdir(parents=True, exist_ok=True)
+    make_folder(out)
     for name, own in zip(folders, chances.T, strict=True):
         images[0].write(out / f"{quote(name, safe='')}_probability.nii.gz", own.astype(np.float32))
     best = chances[~np.isnan(chances[:, 0])].argmax(axis=1)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 
 from previse.errors import DataError, suggestion
-from previse.files.text import replacing
+from previse.files.text import make_folder, replacing
 
 
 def examples() -> dict[str, Path]:
@@ -29,10 +29,7 @@ def copy_out(name: str, target: Path) -> list[str]:
     files = sorted(each for each in examples()[name].iterdir() if each.is_file())
     if taken := [each.name for each in files if (target / each.name).exists()]:
         raise DataError(f"{target / taken[0]} is already there. Name another folder.")
-    try:
-        target.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise DataError(f"{target} cannot be made: {error.strerror}. Name another folder.") from None
+    make_folder(target)
     for each in files:
         with replacing(target / each.name, binary=True) as file:
             file.write(each.read_bytes())

@@ -56,6 +56,13 @@ def _not_text(path: Path, line: int, encoding: str | None, kind: type[PreviseErr
     )
 
 
+def make_folder(path: Path) -> None:
+    try:
+        path.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise DataError(f"{path} cannot be made: {error.strerror}. Choose another place.") from None
+
+
 @contextmanager
 def replacing(path: Path, binary: bool = False) -> Iterator[IO[Any]]:
     """A file that takes the place of `path` only once it has been written in full."""
